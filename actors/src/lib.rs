@@ -1,0 +1,1 @@
+//! The actors, rules and event types behind Moorline.

@@ -1,0 +1,1 @@
+//! Simulated trading venues that keep score.
