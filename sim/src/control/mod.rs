@@ -1,0 +1,8 @@
+//! The controls and the score of a running [`Sim`](crate::Sim).
+
+mod limits;
+pub mod market;
+pub mod orders;
+pub mod route;
+mod score;
+mod sockets;
