@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use crate::core::exchange::Exchange;
 use crate::core::replay::Replay;
 use crate::server::{self, Server};
-use crate::{ACCOUNT, BanPolicy, KEY, SECRET, Sim, SimError, Venue, WindowModel, World};
+use crate::{
+    ACCOUNT, BanPolicy, BrokerRules, KEY, MarketHours, SECRET, Sim, SimError, Venue, WindowModel, World,
+};
 
 type Step = Box<dyn FnOnce(&Sim) -> Result<(), SimError> + Send>;
 
@@ -80,6 +82,22 @@ impl SimBuilder {
         self.step(move |sim| sim.set_clock_offset(venue, millis))
     }
 
+    /// See [`Sim::set_clock`].
+    pub fn clock(self, venue: Venue, start: &str, speed: f64) -> Self {
+        let start = start.to_owned();
+        self.try_step(move |sim| sim.set_clock(venue, &start, speed))
+    }
+
+    /// See [`Sim::set_market_hours`].
+    pub fn market_hours(self, venue: Venue, hours: MarketHours) -> Self {
+        self.step(move |sim| sim.set_market_hours(venue, hours))
+    }
+
+    /// See [`Sim::set_rules`].
+    pub fn rules(self, venue: Venue, change: impl FnOnce(&mut BrokerRules) + Send + 'static) -> Self {
+        self.step(move |sim| sim.set_rules(venue, change))
+    }
+
     /// See [`Sim::set_delay`].
     pub fn delay(self, min: Duration, max: Duration) -> Self {
         self.step(move |sim| sim.set_delay(min, max))
@@ -93,7 +111,7 @@ impl SimBuilder {
 
     /// Starts with no symbol trading, until [`trade_rate`](Self::trade_rate) or a control says otherwise.
     pub fn quiet(mut self) -> Self {
-        let silence = |sim: &Sim| Venue::ALL.iter().try_for_each(|&venue| sim.set_trade_rates(venue, 0.0));
+        let silence = |sim: &Sim| Venue::EVERY.iter().try_for_each(|&venue| sim.set_trade_rates(venue, 0.0));
         self.steps.insert(0, Box::new(silence));
         self
     }
@@ -101,7 +119,7 @@ impl SimBuilder {
     /// Keeps this many trades of each symbol. The default is 100,000, and less with over 20 symbols.
     pub fn trade_history(self, trades: usize) -> Self {
         self.step(move |sim| {
-            Venue::ALL.iter().for_each(|&venue| sim.world.lock(venue).market.trades_kept = trades.max(1));
+            Venue::EVERY.iter().for_each(|&venue| sim.world.lock(venue).market.trades_kept = trades.max(1));
         })
     }
 
@@ -122,7 +140,7 @@ impl SimBuilder {
         let tls = self.tls.as_ref().map(|(chain, key)| server::tls_acceptor(chain, key)).transpose()?;
         let replays = Replay::split(&self.frames, self.snapshots.as_deref())?;
         let mut exchanges = Vec::new();
-        for (venue, replay) in Venue::ALL.into_iter().zip(replays) {
+        for (venue, replay) in Venue::EVERY.into_iter().zip(replays) {
             let extra = self.symbols.iter().filter(|(of, _)| *of == venue).map(|(_, name)| name.clone());
             let seed = self.seed.wrapping_mul(31).wrapping_add(venue as u64);
             exchanges.push(Mutex::new(Exchange::new(venue.protocol(), seed, extra.collect(), replay)?));
@@ -131,7 +149,8 @@ impl SimBuilder {
             .map_err(|source| SimError::Listen { port: self.port, source })?;
         let world = Arc::new(World(exchanges));
         let mut sim = Sim { world, address: listener.local_addr()?, tls: tls.is_some(), server: None };
-        Venue::ALL.iter().for_each(|&venue| sim.add_key(venue, ACCOUNT, KEY, SECRET));
+        Venue::EVERY.iter().for_each(|&venue| sim.add_key(venue, ACCOUNT, KEY, SECRET));
+        sim.open_broker_accounts()?;
         self.steps.into_iter().try_for_each(|step| step(&sim))?;
         sim.server = Some(Server::start(listener, tls, sim.world.clone())?);
         Ok(sim)

@@ -1,7 +1,7 @@
 //! Simulated trading venues that keep score.
 //!
-//! A [`Sim`] speaks the REST and WebSocket protocols of Binance spot and Upbit on one loopback port. It checks
-//! signatures, counts limits, moves prices, fills orders and injects faults on demand.
+//! A [`Sim`] speaks the REST and WebSocket protocols of Binance spot, Upbit, KIS, Kiwoom and LS on one loopback
+//! port. It checks signatures and tokens, counts limits, moves prices, fills orders and injects faults on demand.
 //!
 //! ```
 //! use moorline_sim::{Sim, Venue};
@@ -14,10 +14,14 @@
 //! ```
 
 mod binance;
+mod broker;
 mod builder;
 mod control;
 mod core;
 mod error;
+mod kis;
+mod kiwoom;
+mod ls;
 mod server;
 mod upbit;
 
@@ -27,6 +31,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 pub use rust_decimal::Decimal;
 
+use crate::broker::Broker;
 pub use crate::builder::SimBuilder;
 pub use crate::control::market::{Book, Trade};
 pub use crate::control::orders::{Fill, Order};
@@ -37,6 +42,7 @@ pub use crate::core::gate::{BanPolicy, NeighbourScore};
 pub use crate::core::market::Side;
 pub use crate::core::orders::OrderState;
 use crate::core::protocol::Protocol;
+pub use crate::core::rules::{BrokerRules, Environment, MarketHours};
 pub use crate::core::score::{RequestRecord, Score};
 pub use crate::core::sockets::{Frame, SocketInfo, Sockets};
 pub use crate::core::window::WindowModel;
@@ -48,6 +54,22 @@ pub const ACCOUNT: &str = "main";
 pub const KEY: &str = "sim-key";
 /// The secret of [`KEY`].
 pub const SECRET: &str = "sim-secret";
+/// The paper account that every broker starts with. [`ACCOUNT`] is live.
+pub const PAPER_ACCOUNT: &str = "paper";
+/// The app key of [`PAPER_ACCOUNT`].
+pub const PAPER_KEY: &str = "sim-paper-key";
+/// The secret of [`PAPER_KEY`].
+pub const PAPER_SECRET: &str = "sim-paper-secret";
+/// A second KIS key of [`ACCOUNT`], for clients that insist on 36 characters.
+pub const LONG_KEY: &str = "sim-key-sim-key-sim-key-sim-key-0000";
+/// The secret of [`LONG_KEY`]: `sim-secret` 18 times, which makes 180 characters.
+pub const LONG_SECRET: &str = "sim-secretsim-secretsim-secretsim-secretsim-secretsim-secret\
+                               sim-secretsim-secretsim-secretsim-secretsim-secretsim-secret\
+                               sim-secretsim-secretsim-secretsim-secretsim-secretsim-secret";
+/// The number of a broker's account, until [`Sim::set_account`] gives it another.
+pub const ACCOUNT_NUMBER: &str = "12345678-01";
+/// The login name that KIS's fill notices are registered under.
+pub const HTS_ID: &str = "sim-hts";
 
 /// A simulated venue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,11 +78,21 @@ pub enum Venue {
     Binance,
     /// Upbit Korea.
     Upbit,
+    /// Korea Investment & Securities.
+    Kis,
+    /// Kiwoom Securities.
+    Kiwoom,
+    /// LS Securities.
+    Ls,
 }
 
 impl Venue {
-    /// Every venue.
+    /// Both crypto exchanges. [`EVERY`](Self::EVERY) has the brokers too.
     pub const ALL: [Venue; 2] = [Venue::Binance, Venue::Upbit];
+    /// The stock brokers.
+    pub const BROKERS: [Venue; 3] = [Venue::Kis, Venue::Kiwoom, Venue::Ls];
+    /// Every venue.
+    pub const EVERY: [Venue; 5] = [Venue::Binance, Venue::Upbit, Venue::Kis, Venue::Kiwoom, Venue::Ls];
 
     /// The venue's name in lower case.
     pub fn name(self) -> &'static str {
@@ -71,6 +103,9 @@ impl Venue {
         match self {
             Venue::Binance => &binance::Binance,
             Venue::Upbit => &upbit::Upbit,
+            Venue::Kis => &Broker(kis::Kis),
+            Venue::Kiwoom => &Broker(kiwoom::Kiwoom),
+            Venue::Ls => &Broker(ls::Ls),
         }
     }
 }

@@ -48,6 +48,8 @@ static SPEC: Spec = Spec {
     idle_timeout: None,
     max_socket_age: Some(Duration::from_secs(86_400)),
     fees: Fees { basis_points: 10, always_in_quote: false },
+    bans: true,
+    heartbeat: None,
 };
 
 pub struct Binance;

@@ -13,6 +13,8 @@ impl Sim {
     ///
     /// Binance: `weight`, `raw_requests`, `orders`, `orders_day`, `connections`, `messages`.
     /// Upbit: the groups as its documentation names them, and `websocket-message-minute`.
+    /// KIS: `rest`, `paper:rest`, `approval`. Kiwoom: each api-id, `paper:` before each, the pools `query` and
+    /// `order`, `token` and `REG`. LS: each `tr_cd`, and `other`.
     pub fn set_limit(&self, venue: Venue, name: &str, max: u32, per: Duration) -> Result<(), SimError> {
         if !(Duration::from_millis(1)..=YEAR).contains(&per) {
             return Err(SimError::Invalid(format!("a window is 1 ms to a year long, not {per:?}")));
@@ -96,6 +98,10 @@ impl Sim {
 
     fn counter(&self, venue: Venue, limit: &str) -> Result<Counter, SimError> {
         let name = self.world.lock(venue).gate.limit_mut(limit)?.name;
+        if Venue::BROKERS.contains(&venue) {
+            let account = if name.starts_with("paper:") { crate::PAPER_ACCOUNT } else { crate::ACCOUNT };
+            return Ok((name, Some(self.world.lock(venue).desk.accounts.named(account)?)));
+        }
         Ok((name, venue.protocol().spec().account_limits.contains(&name).then_some(0)))
     }
 
@@ -117,7 +123,7 @@ impl Sim {
 
     /// Delays requests, replies and socket messages of every venue by a random time in each direction.
     pub fn set_delay(&self, min: Duration, max: Duration) {
-        for venue in Venue::ALL {
+        for venue in Venue::EVERY {
             self.world.lock(venue).hub.latency.range = (min.min(YEAR), max.min(YEAR));
         }
     }
@@ -128,6 +134,7 @@ impl Sim {
     }
 
     /// Applies a fault to the next `times` admitted requests of this method and path. Faults queue up.
+    /// A broker's transaction code may stand in place of the path.
     pub fn script(&self, venue: Venue, method: &str, path: &str, times: u32, fault: RestFault) {
         let script = Script { method: method.to_uppercase(), path: path.to_owned(), turns: times, fault };
         self.world.lock(venue).faults.scripts.push(script);

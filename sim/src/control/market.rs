@@ -9,7 +9,7 @@ use crate::{Side, Sim, SimError, Venue};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trade {
-    /// Binance's aggregate trade id, or Upbit's `sequential_id`.
+    /// Binance's aggregate trade id, or Upbit's `sequential_id`. A broker's counts from 1, and is never sent.
     pub id: u64,
     /// The price.
     pub price: Decimal,

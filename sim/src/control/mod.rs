@@ -1,5 +1,6 @@
 //! The controls and the score of a running [`Sim`](crate::Sim).
 
+mod brokers;
 mod limits;
 pub mod market;
 pub mod orders;

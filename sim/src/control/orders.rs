@@ -148,7 +148,8 @@ impl Sim {
             .flat_map(|account| desk.listed(account).rev())
             .filter(|order| order.terms.symbol == index && order.now.state == OrderState::Open)
             .find(|order| {
-                order.terms.client_id.as_deref() == Some(id) || venue.protocol().order_id(order) == id
+                order.terms.client_id.as_deref() == Some(id)
+                    || venue.protocol().order_id(order).trim_start_matches('0') == id.trim_start_matches('0')
             })
             .ok_or_else(|| SimError::unknown("open order", id, "`Sim::orders` lists them"))?
             .serial;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use crate::core::http::{Params, Reply, Request};
-use crate::{OrderFault, Sim, SimError, Sockets, Venue, World};
+use crate::{MarketHours, OrderFault, Sim, SimError, Sockets, Venue, World};
 
 const FAULTS: &str = "reset, half-open, mute, shutdown, pad, lose-ack, accept-then-close, refuse, throttle, ban, \
-                      delay, clock, rate, price, lost-reply, order-error, query-lag";
+                      delay, clock, rate, price, lost-reply, order-error, query-lag, kill-token, market";
 
 pub fn answer(world: &Arc<World>, request: &Request) -> Reply {
     // A second handle on the running simulator, which does not own its thread.
@@ -24,7 +24,7 @@ pub fn answer(world: &Arc<World>, request: &Request) -> Reply {
             Err(problem) => error(400, &problem.to_string()),
         },
         ("GET", _) if request.path == "/sim/score" => {
-            let scores = Venue::ALL.map(|venue| (venue.name().to_owned(), json!(sim.score(venue))));
+            let scores = Venue::EVERY.map(|venue| (venue.name().to_owned(), json!(sim.score(venue))));
             Reply::json(200, Value::Object(Map::from_iter(scores)))
         }
         _ => error(404, "no venue has this path; the controls are GET /sim/score and POST /sim/fault/<name>"),
@@ -39,7 +39,7 @@ fn value<T: FromStr>(params: &Params, name: &str, default: Option<T>) -> Result<
 fn inject(sim: &Sim, name: &str, params: &Params) -> Result<(), SimError> {
     let millis = |default: u32| value(params, "ms", Some(default)).map(|ms| Duration::from_millis(ms.into()));
     let symbol = params.get("symbol");
-    let venues: Vec<Venue> = (Venue::ALL.into_iter())
+    let venues: Vec<Venue> = (Venue::EVERY.into_iter())
         .filter(|venue| params.get("venue").is_none_or(|wanted| wanted == venue.name()))
         .filter(|&venue| symbol.is_none_or(|symbol| sim.world.lock(venue).market.find(symbol).is_some()))
         .collect();
@@ -73,6 +73,11 @@ fn inject(sim: &Sim, name: &str, params: &Params) -> Result<(), SimError> {
             "lost-reply" => sim.fault_next_order(venue, OrderFault::ExecutedThenReset),
             "order-error" => sim.fault_next_order(venue, OrderFault::ExecutedThenError),
             "query-lag" => sim.set_query_lag(venue, millis(2_000)?),
+            "kill-token" => sim.kill_tokens(venue),
+            "market" => {
+                let open = value(params, "open", None)?;
+                sim.set_market_hours(venue, if open { MarketHours::Open } else { MarketHours::Closed });
+            }
             _ => return Err(SimError::unknown("fault", name, format!("it has {FAULTS}"))),
         }
     }

@@ -96,7 +96,8 @@ impl Sim {
     }
 
     /// Pings each socket this often, and closes one that does not echo a ping in time. By default Binance
-    /// pings every 20 s and waits 60 s, and Upbit does not ping.
+    /// pings every 20 s and waits 60 s, and Upbit and LS do not ping. On KIS (10 s, 100 s) and Kiwoom
+    /// (10 s, 30 s) this sets their text heartbeat.
     pub fn set_server_pings(&self, venue: Venue, every: Duration, pong_within: Duration) {
         self.world.lock(venue).hub.pings = Some((every, pong_within));
     }

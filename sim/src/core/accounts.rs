@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use spki::{Document, ObjectIdentifier, SubjectPublicKeyInfoRef};
 
 use super::market::Market;
-use crate::SimError;
+use crate::{ACCOUNT_NUMBER, Environment, HTS_ID, SimError};
 
 /// An account's holding of one asset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +53,10 @@ pub struct Key {
 pub struct Account {
     pub name: String,
     pub balances: BTreeMap<String, Balance>,
+    pub environment: Environment,
+    /// Ten digits.
+    pub number: String,
+    pub hts_id: String,
 }
 
 #[derive(Default)]
@@ -80,7 +84,13 @@ impl Accounts {
                 };
                 (asset.clone(), Balance { free: free.into(), locked: Decimal::ZERO })
             };
-            self.all.push(Account { name: account.to_owned(), balances: assets.map(funds).collect() });
+            self.all.push(Account {
+                name: account.to_owned(),
+                balances: assets.map(funds).collect(),
+                environment: Environment::Live,
+                number: ACCOUNT_NUMBER.replace('-', ""),
+                hts_id: HTS_ID.to_owned(),
+            });
             self.all.len() - 1
         });
         self.keys.insert(key.to_owned(), Key { account, secret });

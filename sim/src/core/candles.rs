@@ -13,6 +13,8 @@ use super::units::{ONE, Units};
 
 pub const MINUTE: i64 = 60_000;
 pub const DAY: i64 = 1_440 * MINUTE;
+/// Korean time is this far ahead of UTC, all year.
+pub const SEOUL: i64 = 540 * MINUTE;
 /// How many synthetic candles come before the first real one, where the epoch leaves room.
 const HISTORY: i64 = 5_000;
 
@@ -28,6 +30,7 @@ pub fn epoch_millis(utc: DateTime) -> i64 {
 pub enum Interval {
     Second,
     Minutes(i64),
+    SeoulDay,
     Week,
     Months(i64),
 }
@@ -40,6 +43,7 @@ impl Interval {
         let minutes = [1, 3, 5, 10, 15, 30, 60, 120, 240, 360, 480, 720, 1_440, 4_320].map(Interval::Minutes);
         minutes.into_iter().chain([
             Interval::Second,
+            Interval::SeoulDay,
             Interval::Week,
             Interval::Months(1),
             Interval::Months(12),
@@ -51,6 +55,7 @@ impl Interval {
         match self {
             Interval::Second => time.div_euclid(1_000),
             Interval::Minutes(count) => time.div_euclid(count * MINUTE),
+            Interval::SeoulDay => time.saturating_add(SEOUL).div_euclid(DAY),
             // Weeks begin on Monday, and the epoch was a Thursday.
             Interval::Week => time.saturating_sub(4 * DAY).div_euclid(7 * DAY),
             Interval::Months(count) => {
@@ -64,6 +69,7 @@ impl Interval {
         match self {
             Interval::Second => period * 1_000,
             Interval::Minutes(count) => period * count * MINUTE,
+            Interval::SeoulDay => period * DAY - SEOUL,
             Interval::Week => (period * 7 + 4) * DAY,
             Interval::Months(count) => {
                 let months = period * count;

@@ -14,8 +14,10 @@ use super::orders::Desk;
 use super::protocol::{Cost, Protocol, Write};
 use super::push_bounded;
 use super::replay::Replay;
+use super::rules::{BrokerRules, MarketHours};
 use super::score::{RequestRecord, Score};
 use super::sockets::{Channel, Cut, Hub, Link, Route, SocketId, Sockets};
+use super::tokens::Tokens;
 use super::window::{Now, WindowModel};
 use crate::SimError;
 
@@ -42,6 +44,11 @@ impl Spent {
 pub struct Exchange {
     pub protocol: &'static dyn Protocol,
     pub clock_offset: i64,
+    /// A clock in place of the host's: its reading when it was set, and its speed.
+    pub clock: Option<(Now, f64)>,
+    pub hours: MarketHours,
+    pub rules: BrokerRules,
+    pub tokens: Tokens,
     pub gate: Gate,
     pub market: Market,
     pub hub: Hub,
@@ -55,7 +62,7 @@ pub struct Exchange {
     pub dial_times: VecDeque<Instant>,
     /// Apart from the faults' generator, so that the faults of a seed do not depend on how long a run takes.
     pub market_rng: StdRng,
-    fault_rng: StdRng,
+    pub fault_rng: StdRng,
     last_beat: Instant,
     last_second: i64,
 }
@@ -77,6 +84,10 @@ impl Exchange {
         Ok(Self {
             protocol,
             clock_offset: 0,
+            clock: None,
+            hours: MarketHours::Open,
+            rules: protocol.rules(),
+            tokens: Tokens::default(),
             gate: Gate::new(spec),
             hub: Hub::new(spec, market.symbols.len(), StdRng::from_rng(&mut seeds)),
             market,
@@ -96,7 +107,10 @@ impl Exchange {
     }
 
     pub fn now(&self) -> Now {
-        Now::with_offset(self.clock_offset)
+        let Some((set, speed)) = self.clock else { return Now::with_offset(self.clock_offset) };
+        let at = Instant::now();
+        let passed = ((at - set.at).as_secs_f64() * 1_000.0 * speed) as i64;
+        Now { at, millis: (set.millis + self.clock_offset).saturating_add(passed) }
     }
 
     /// The time, with the market's clock brought up to it.
@@ -120,6 +134,7 @@ impl Exchange {
 
     pub fn serve(&mut self, request: &Request) -> Reply {
         let (protocol, now) = (self.protocol, self.now());
+        self.score.token_requests += u64::from(protocol.asks_for_token(request));
         let mut cost = protocol.cost(self, request);
         if let Some(first) = cost.charges.first_mut() {
             first.cost =
@@ -139,6 +154,7 @@ impl Exchange {
             venue_time: now.millis,
             method: request.method.clone(),
             path: request.path.clone(),
+            code: excerpt(request.code().as_bytes()),
             query: excerpt(request.query.as_bytes()),
             body: excerpt(&request.body),
             status: reply.status,
@@ -243,7 +259,7 @@ impl Exchange {
                 0
             };
             let serial = self.market.symbols[symbol].last().serial;
-            (symbol, Route { socket, topic: topic.to_owned(), channel, serial, period })
+            (symbol, Route { socket, topic: topic.to_owned(), channel, serial, period, unsent: Vec::new() })
         });
         self.hub.subscribe(socket, topic, route);
     }
@@ -270,7 +286,9 @@ impl Exchange {
         // The bound lets sockets and requests have their turn when the machine cannot keep up with the rate.
         for _ in 0..if self.replay.is_some() { 0 } else { 500 } {
             let Some(symbol) = self.market.pop_due(now.at) else { break };
-            self.trade(symbol, now);
+            if self.hours.open_at(now.millis) {
+                self.trade(symbol, now);
+            }
         }
         let second = self.market.time / 1_000;
         let new_second = (std::mem::replace(&mut self.last_second, second) != second).then_some(second);

@@ -48,7 +48,8 @@ pub enum OrderFault {
     ExecutedThenSilent,
     /// Executed, and the reply comes this much later.
     ExecutedThenLate(Duration),
-    /// Executed, and answered with 5xx: on Binance, 504 with -1007.
+    /// Executed, and answered with 5xx: on Binance, 504 with -1007; on KIS, `EGW00302`; on LS, `IGW50008`.
+    /// Kiwoom answers 200 with code 1999.
     ExecutedThenError,
     /// Not executed, and answered with the same 5xx.
     DroppedThenError,
@@ -128,8 +129,10 @@ pub struct Faults {
 impl Faults {
     pub fn scripted(&mut self, request: &Request) -> Option<RestFault> {
         self.scripts.retain(|script| script.turns > 0);
-        let script =
-            self.scripts.iter_mut().find(|s| s.method == request.method && s.path == request.path)?;
+        let script = self
+            .scripts
+            .iter_mut()
+            .find(|s| s.method == request.method && (s.path == request.path || s.path == request.code()))?;
         take_turn(&mut script.turns).then(|| script.fault.clone())
     }
 

@@ -119,6 +119,8 @@ pub struct Gate {
     forced_ban: Option<Hold>,
     pub forced_wait: Option<Duration>,
     pub policy: BanPolicy,
+    /// Refused requests are charged, under any window model.
+    pub charges_refusals: bool,
     pub neighbour: Option<Neighbour>,
     pub neighbour_score: NeighbourScore,
 }
@@ -137,6 +139,7 @@ impl Gate {
             forced_ban: None,
             forced_wait: None,
             policy: BanPolicy::default(),
+            charges_refusals: false,
             neighbour: None,
             neighbour_score: NeighbourScore::default(),
         }
@@ -198,8 +201,9 @@ impl Gate {
         let Some(first) = charges.first() else { return Ok(()) };
         let scope = if self.spec.bans_whole_ip { None } else { first.counter.1 };
         let (policy, known) = (self.policy, now.at + timing.return_delay + self.policy.grace);
+        let bans = self.spec.bans;
         let enter = |hold: &mut Hold, banned: bool, limit: &'static str| {
-            let violation = timing.started > *hold.known.get_or_insert(known);
+            let violation = bans && timing.started > *hold.known.get_or_insert(known);
             if banned && violation && policy.extend_on_hit {
                 hold.until = now.at + hold.length;
             }
@@ -217,7 +221,8 @@ impl Gate {
         let refusal = enter(&mut wait, false, counter.0);
         self.waits.insert(counter, wait);
         // In a sliding window this would outlast the wait that the refusal states.
-        if self.spec.counts_refused_requests && self.model != WindowModel::Sliding {
+        if self.charges_refusals || (self.spec.counts_refused_requests && self.model != WindowModel::Sliding)
+        {
             self.spend(*first, now);
         }
         if refusal.violation

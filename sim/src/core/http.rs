@@ -28,6 +28,11 @@ impl Request {
         self.headers.get(name)?.to_str().ok()
     }
 
+    /// A broker's transaction code, or nothing.
+    pub fn code(&self) -> &str {
+        ["tr_id", "api-id", "tr_cd"].into_iter().find_map(|name| self.header(name)).unwrap_or_default()
+    }
+
     pub fn query_params(&self) -> Params {
         Params::decode(self.query.as_bytes())
     }

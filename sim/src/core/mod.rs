@@ -12,8 +12,10 @@ pub mod market;
 pub mod orders;
 pub mod protocol;
 pub mod replay;
+pub mod rules;
 pub mod score;
 pub mod sockets;
+pub mod tokens;
 pub mod units;
 pub mod window;
 

@@ -205,10 +205,9 @@ impl Desk {
         if self.accounts.balance(terms.account, spent_asset(terms.side, symbol)).free < locked {
             return Err(InsufficientFunds);
         }
-        self.last_serial += 1;
         let progress = Progress { locked, time: now.millis, ..Progress::default() };
         Ok(Order {
-            serial: self.last_serial,
+            serial: self.next_serial(),
             number: 0,
             terms,
             fills: Vec::new(),
@@ -217,6 +216,11 @@ impl Desk {
             cancel_id: None,
             repeats_events: false,
         })
+    }
+
+    pub fn next_serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
     }
 
     fn with_fee(&self, value: Decimal) -> Decimal {

@@ -9,6 +9,7 @@ use super::gate::{Charge, Refusal};
 use super::http::{Answer, Reply, Request};
 use super::market::Listing;
 use super::orders::{Event, Fees, Fill, Order};
+use super::rules::BrokerRules;
 use super::sockets::{Session, SocketId};
 use super::units::Units;
 use super::window::WindowModel;
@@ -33,6 +34,22 @@ pub struct Spec {
     pub idle_timeout: Option<Duration>,
     pub max_socket_age: Option<Duration>,
     pub fees: Fees,
+    /// Whether a client that ignores a refusal's wait is banned.
+    pub bans: bool,
+    pub heartbeat: Option<Heartbeat>,
+}
+
+/// Text that a venue sends in place of ping frames.
+pub struct Heartbeat {
+    pub text: fn(i64) -> String,
+    /// What it says before it closes a socket that does not answer.
+    pub farewell: Option<&'static str>,
+}
+
+impl Spec {
+    pub fn has_path(&self, path: &str) -> bool {
+        self.path_prefixes.iter().any(|prefix| path.starts_with(prefix))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +73,15 @@ pub enum Inbound {
 /// A venue's wire protocol. All state is in the [`Exchange`].
 pub trait Protocol: Sync {
     fn spec(&self) -> &'static Spec;
+    fn owns(&self, request: &Request) -> bool {
+        self.spec().has_path(&request.path)
+    }
+    fn rules(&self) -> BrokerRules {
+        BrokerRules::default()
+    }
+    fn asks_for_token(&self, _request: &Request) -> bool {
+        false
+    }
     /// A symbol's assets and rules, if the name has the venue's form.
     fn listing(&self, symbol: &str) -> Option<Listing>;
     fn tick_size(&self, listing: &Listing, price: Units) -> Units;

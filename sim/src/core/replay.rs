@@ -41,12 +41,12 @@ impl Playback {
 }
 
 impl Replay {
-    /// The replay of each of [`Venue::ALL`] that has frames in `lines`.
+    /// The replay of each of [`Venue::EVERY`] that has frames in `lines`.
     pub fn split(lines: &str, snapshots: Option<&str>) -> Result<Vec<Option<Replay>>, SimError> {
-        let mut replays: Vec<Replay> = Venue::ALL.iter().map(|_| Replay::default()).collect();
+        let mut replays: Vec<Replay> = Venue::EVERY.iter().map(|_| Replay::default()).collect();
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
             let frame: Value = serde_json::from_str(line).unwrap_or_default();
-            match Venue::ALL.iter().find_map(|&venue| Some((venue, venue.protocol().recorded(&frame)?))) {
+            match Venue::EVERY.iter().find_map(|&venue| Some((venue, venue.protocol().recorded(&frame)?))) {
                 Some((venue, (symbol, topic))) => {
                     replays[venue as usize].symbols.insert(symbol);
                     replays[venue as usize].frames.push((Some(topic), line.to_owned()));

@@ -8,7 +8,7 @@ use std::time::Instant;
 pub struct Score {
     /// REST requests that passed the limits, whatever their reply.
     pub admitted: u64,
-    /// Requests, dials and WebSocket API calls refused with 429. Scripted replies do not count.
+    /// Requests, dials and WebSocket API calls refused with 429, or a broker's throttle. Scripted replies do not count.
     pub throttled: u64,
     /// The same, refused with 418.
     pub banned: u64,
@@ -24,6 +24,18 @@ pub struct Score {
     pub heartbeat_closes: u64,
     /// Commands ignored for their size.
     pub oversized_commands: u64,
+    /// Requests for a broker's access token, whatever their reply.
+    pub token_requests: u64,
+    /// New access tokens made. Handing out the same one again does not count.
+    pub tokens_issued: u64,
+    /// Calls and logins refused for their token or approval key.
+    pub bad_tokens: u64,
+    /// KIS approval keys made.
+    pub approval_keys: u64,
+    /// Sockets refused or evicted because their key was in use.
+    pub socket_conflicts: u64,
+    /// Subscriptions refused for the cap.
+    pub over_cap: u64,
 }
 
 /// One REST request.
@@ -38,6 +50,8 @@ pub struct RequestRecord {
     pub method: String,
     /// Its path.
     pub path: String,
+    /// A broker's transaction code: the `tr_id`, `api-id` or `tr_cd` header. Otherwise empty.
+    pub code: String,
     /// Its query as sent, up to 4 KiB.
     pub query: String,
     /// Its body, up to 4 KiB.

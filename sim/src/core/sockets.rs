@@ -25,7 +25,7 @@ pub enum Sockets {
     All,
     /// Market data sockets.
     Public,
-    /// Sockets for account events.
+    /// Sockets for account events. A broker's socket is public, and private too once it has asked for those.
     Private,
     /// The oldest public socket.
     Oldest,
@@ -50,11 +50,12 @@ pub enum Frame {
 pub struct SocketInfo {
     /// Rises with each socket.
     pub id: u64,
-    /// Whether it is for account events.
+    /// Whether it is for account events alone, which a broker's never is.
     pub private: bool,
     /// When it opened.
     pub opened: Instant,
     /// Sorted. Binance: `btcusdt@aggTrade`, `userData`. Upbit: `trade:KRW-BTC`, `myOrder`.
+    /// KIS: `H0STCNT0:005930`, `H0STCNI0:sim-hts`. Kiwoom: `0B:005930`, `00`. LS: `S3_:005930`, `SC1`.
     pub topics: Vec<String>,
 }
 
@@ -100,6 +101,8 @@ pub struct Route {
     pub serial: u64,
     /// The candle period that it is in.
     pub period: i64,
+    /// Records that wait to share a frame.
+    pub unsent: Vec<String>,
 }
 
 /// What a client has chosen or proved on its socket.
@@ -114,6 +117,14 @@ pub struct Session {
     pub next_subscription: u64,
     /// When a status message is next due, once the client has asked for them.
     pub next_status: Option<Instant>,
+    /// The broker's app key that it holds.
+    pub key: Option<String>,
+    /// The access token that it logged in with.
+    pub token: Option<String>,
+    /// It has asked for account events beside market data.
+    pub notices: bool,
+    /// The group that each of Kiwoom's topics was registered in.
+    pub groups: BTreeMap<String, String>,
 }
 
 pub struct Socket {
@@ -137,6 +148,10 @@ pub struct Socket {
 impl Socket {
     pub fn has_room(&self) -> bool {
         self.outbound.capacity() > QUEUE / 2
+    }
+
+    pub fn heartbeat_answered(&mut self) {
+        self.unanswered.clear();
     }
 
     /// Only a pong that echoes a ping counts.
@@ -168,6 +183,9 @@ pub struct Hub {
     pub latency: Latency,
     pub pings: Option<(Duration, Duration)>,
     pub max_age: Option<Duration>,
+    pub pings_only_when_idle: bool,
+    /// When each app key's socket last ended without a Close frame.
+    pub dropped: BTreeMap<String, Instant>,
     last_id: SocketId,
 }
 
@@ -180,6 +198,8 @@ impl Hub {
             latency: Latency { range: Default::default(), rng },
             pings: spec.pings,
             max_age: spec.max_socket_age,
+            pings_only_when_idle: false,
+            dropped: BTreeMap::new(),
             last_id: 0,
         }
     }
@@ -214,15 +234,31 @@ impl Hub {
         match which {
             Sockets::All => self.open.keys().copied().collect(),
             Sockets::Public => of_kind(false).collect(),
-            Sockets::Private => of_kind(true).collect(),
+            Sockets::Private => self
+                .open
+                .iter()
+                .filter(|(_, s)| s.session.private || s.session.notices)
+                .map(|s| *s.0)
+                .collect(),
             Sockets::Oldest => of_kind(false).take(1).collect(),
             Sockets::Newest => of_kind(false).rev().take(1).collect(),
             Sockets::Id(id) => self.open.get(&id).map(|_| id).into_iter().collect(),
         }
     }
 
+    /// The sockets that hold an app key, oldest first.
+    pub fn holding(&self, key: &str) -> Vec<SocketId> {
+        self.open.iter().filter(|(_, s)| s.session.key.as_deref() == Some(key)).map(|s| *s.0).collect()
+    }
+
+    /// Frees the app key of a socket that is closing in order.
+    pub fn release_key(&mut self, id: SocketId) {
+        self.open.entry(id).and_modify(|socket| socket.session.key = None);
+    }
+
     pub fn remove(&mut self, id: SocketId) -> Option<Socket> {
         let socket = self.open.remove(&id)?;
+        self.dropped.extend(socket.session.key.clone().map(|key| (key, Instant::now())));
         self.routes.iter_mut().for_each(|routes| routes.retain(|route| route.socket != id));
         Some(socket)
     }
@@ -236,6 +272,7 @@ impl Hub {
     /// Closes after what is already queued.
     pub fn close(&mut self, id: SocketId, code: u16, reason: &'static str) {
         self.queue(id, Outbound::Close(code, reason), Duration::ZERO);
+        self.release_key(id);
         self.remove(id);
     }
 
@@ -317,15 +354,24 @@ impl Hub {
                 self.close(id, 1001, "Going away");
             } else if socket.unanswered.front().is_some_and(|ping| past(ping.1, self.pings.map(|p| p.1))) {
                 silent += 1;
+                if let Some(farewell) = self.spec.heartbeat.as_ref().and_then(|beat| beat.farewell) {
+                    self.say(id, farewell);
+                }
                 self.close(id, 1008, "Pong timeout");
             } else if past(socket.last_traffic, self.spec.idle_timeout) {
                 silent += 1;
                 self.cut(id, Cut::Reset);
-            } else if past(socket.last_ping, self.pings.map(|pings| pings.0)) {
+            } else if past(
+                if self.pings_only_when_idle { socket.last_traffic } else { socket.last_ping },
+                self.pings.map(|pings| pings.0),
+            ) {
                 let payload = millis.to_string().into_bytes();
                 socket.last_ping = now;
                 socket.unanswered.push_back((payload.clone(), now));
-                self.queue(id, Outbound::Ping(payload), Duration::ZERO);
+                match &self.spec.heartbeat {
+                    Some(heartbeat) => self.say(id, (heartbeat.text)(millis)),
+                    None => self.queue(id, Outbound::Ping(payload), Duration::ZERO),
+                }
             }
         }
         silent

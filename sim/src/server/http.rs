@@ -53,9 +53,10 @@ async fn handle(
         body: Limited::new(body, LARGEST_BODY).collect().await.map_err(io::Error::other)?.to_bytes(),
         timing: Timing { started, return_delay: Duration::ZERO },
     };
-    let owns =
-        |venue: &Venue| venue.protocol().spec().path_prefixes.iter().any(|p| request.path.starts_with(p));
-    let Some(venue) = Venue::ALL.into_iter().find(owns) else {
+    // Brokers first, since Kiwoom's paths lie under Binance's `/api/`.
+    let Some(venue) =
+        Venue::BROKERS.into_iter().chain(Venue::ALL).find(|venue| venue.protocol().owns(&request))
+    else {
         return deliver(route::answer(&world, &request), &reset).await;
     };
     let arrival = {

@@ -79,7 +79,7 @@ pub fn tls_acceptor(chain: &str, key: &str) -> Result<TlsAcceptor, SimError> {
 
 async fn tick(world: Arc<World>) {
     loop {
-        let next_trade = Venue::ALL.iter().filter_map(|&venue| world.lock(venue).tick()).min();
+        let next_trade = Venue::EVERY.iter().filter_map(|&venue| world.lock(venue).tick()).min();
         let wait = next_trade.map_or(LONGEST_TICK, |due| due.saturating_duration_since(Instant::now()));
         tokio::time::sleep(wait.clamp(Duration::from_millis(1), LONGEST_TICK)).await;
     }

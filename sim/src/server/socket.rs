@@ -43,7 +43,11 @@ pub async fn run(upgrade: OnUpgrade, link: Link, reset: Reset, world: Arc<World>
                 Message::Binary(bytes) => Inbound::Text(String::from_utf8_lossy(&bytes).into_owned()),
                 Message::Ping(_) => Inbound::Ping,
                 Message::Pong(payload) => Inbound::Pong(payload.to_vec()),
-                Message::Close(_) | Message::Frame(_) => continue,
+                Message::Close(_) => {
+                    world.lock(venue).hub.release_key(id);
+                    continue;
+                }
+                Message::Frame(_) => continue,
             };
             let due = Instant::now() + world.lock(venue).hub.latency.draw();
             let _ = in_transit.send((due, message)).await;

@@ -55,6 +55,8 @@ static SPEC: Spec = Spec {
     idle_timeout: Some(Duration::from_secs(120)),
     max_socket_age: None,
     fees: Fees { basis_points: 5, always_in_quote: true },
+    bans: true,
+    heartbeat: None,
 };
 
 pub struct Upbit;
