@@ -1,0 +1,230 @@
+//! The handle through which a strategy, or any other code, uses the venues.
+
+mod feeds;
+mod orders;
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use crate::error::{CallError, NotSent};
+use crate::event::Candle;
+use crate::feed::fetch_candles;
+use crate::hub::{Ending, KeySetup};
+use crate::inbox::Inbox;
+use crate::limit::Caller;
+use crate::orders::Instrument;
+use crate::permit::Permit;
+use crate::pipeline::Rest;
+use crate::request::{Request, Response};
+use crate::site::{Run, Site, SiteHandle};
+use crate::time::Clock;
+use crate::topic::{Interval, Topic, intern};
+
+/// One call for a range of candles returns at most this many.
+const MOST_CANDLES: usize = 1_000_000;
+
+/// The answer to a call that has already been made. Dropping it withdraws the call, if it still waits.
+#[derive(Debug)]
+#[must_use = "dropping it withdraws the call"]
+pub struct Pending<T> {
+    answer: oneshot::Receiver<Result<T, CallError>>,
+    writes: bool,
+}
+
+type Reply<T> = oneshot::Sender<Result<T, CallError>>;
+
+impl<T> Pending<T> {
+    fn new(writes: bool) -> (Reply<T>, Pending<T>) {
+        let (reply, answer) = oneshot::channel();
+        (reply, Pending { answer, writes })
+    }
+
+    fn interrupted(writes: bool) -> Result<T, CallError> {
+        Err(if writes {
+            CallError::Unknown("the runtime stopped meanwhile".into())
+        } else {
+            NotSent::Stopped.into()
+        })
+    }
+
+    /// Blocks until the answer comes. It is for code outside any async runtime, and panics inside one.
+    pub fn wait(self) -> Result<T, CallError> {
+        self.answer.blocking_recv().unwrap_or_else(|_| Self::interrupted(self.writes))
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T, CallError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.answer)
+            .poll(cx)
+            .map(|answer| answer.unwrap_or_else(|_| Self::interrupted(self.writes)))
+    }
+}
+
+/// Runs `work` on this thread until it has an answer, or nobody wants one.
+fn answer<T: 'static>(mut reply: Reply<T>, work: impl Future<Output = Result<T, CallError>> + 'static) {
+    actix_rt::spawn(async move {
+        tokio::select! {
+            biased;
+            () = reply.closed() => {}
+            result = work => drop(reply.send(result)),
+        }
+    });
+}
+
+fn symbol_name(symbol: &str) -> &'static str {
+    intern(&symbol.trim().to_ascii_uppercase())
+}
+
+/// Uses the venues under one name, which is what shares of the quota and journal entries belong to.
+///
+/// A `venue` is its name in the settings. Where it has several credentials, `"upbit/second"` picks one,
+/// and the name alone means the one called `main`.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    caller: Caller,
+    sites: Arc<[SiteHandle]>,
+    clock: Clock,
+    inbox: Arc<Inbox>,
+    /// Each subscription, and whether the strategy has asked for it since it last started.
+    subscriptions: Mutex<HashMap<(&'static str, Topic), bool>>,
+    ending: Arc<watch::Sender<Option<Ending>>>,
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Client").field(&self.name()).finish()
+    }
+}
+
+impl Client {
+    pub(crate) fn new(
+        caller: Caller,
+        sites: Arc<[SiteHandle]>,
+        clock: Clock,
+        ending: Arc<watch::Sender<Option<Ending>>>,
+    ) -> Client {
+        Client(Arc::new(Shared {
+            caller,
+            sites,
+            clock,
+            inbox: Arc::default(),
+            subscriptions: Mutex::default(),
+            ending,
+        }))
+    }
+
+    pub(crate) fn inbox(&self) -> &Arc<Inbox> {
+        &self.0.inbox
+    }
+
+    /// The strategy's name.
+    pub fn name(&self) -> &'static str {
+        self.0.caller.name
+    }
+
+    /// Asks the whole runtime to stop in order, as Ctrl-C does.
+    pub fn shut_down(&self) {
+        self.0.ending.send_replace(Some(Ending::Asked));
+    }
+
+    fn site(&self, venue: &str) -> Result<(&SiteHandle, Option<Arc<KeySetup>>), NotSent> {
+        let (name, credential) =
+            venue.split_once('/').map_or((venue, None), |(name, key)| (name, Some(key.trim())));
+        let site = self.0.sites.iter().find(|site| site.setup.name.eq_ignore_ascii_case(name.trim()));
+        let site = site.ok_or_else(|| {
+            NotSent::Invalid(format!("there is no venue {name:?}; add [venues.{name}] to the settings"))
+        })?;
+        let keys = &site.setup.keys;
+        let key = keys.iter().find(|key| key.name.eq_ignore_ascii_case(credential.unwrap_or("main")));
+        match (key, credential) {
+            (None, Some(credential)) => {
+                Err(NotSent::Invalid(format!("{name} has no credential {credential:?}")))
+            }
+            _ => Ok((site, key.or(keys.first().filter(|_| keys.len() == 1)).cloned())),
+        }
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        venue: &str,
+        writes: bool,
+        work: impl AsyncFnOnce(Rc<Site>, Rest) -> Result<T, CallError> + Send + 'static,
+    ) -> Pending<T> {
+        let ((reply, pending), caller) = (Pending::new(writes), self.0.caller);
+        match self.site(venue) {
+            Ok((site, key)) => site.calls.do_send(Run(Box::new(move |site: &Rc<Site>| {
+                let (site, rest) = (site.clone(), Rest::new(site.pipeline.clone(), caller, key));
+                answer(reply, async move { work(site, rest).await });
+            }))),
+            Err(reason) => drop(reply.send(Err(reason.into()))),
+        }
+        pending
+    }
+
+    /// Calls any REST path, inside the limits. A read is retried; a write never is.
+    pub fn request(&self, venue: &str, request: Request) -> Pending<Response> {
+        self.call(venue, request.method() != "GET", async move |site, rest| {
+            site.admit(&rest, &request).await?;
+            rest.send(request).await
+        })
+    }
+
+    /// Waits for leave to make this call by other means.
+    pub fn permit(&self, venue: &str, request: Request) -> Pending<Permit> {
+        self.call(venue, false, async move |site, rest| {
+            site.admit(&rest, &request).await?;
+            rest.permit(request).await
+        })
+    }
+
+    /// An instrument's tick, step and minimum.
+    pub fn instrument(&self, venue: &str, symbol: &str) -> Pending<Instrument> {
+        let symbol = symbol_name(symbol);
+        self.call(venue, false, async move |site, _| site.directory.instrument(symbol).await)
+    }
+
+    /// The candles that begin from `start` and before `end`, oldest first, however many pages they take.
+    pub fn candles(
+        &self,
+        venue: &str,
+        symbol: &str,
+        interval: Interval,
+        start: Timestamp,
+        end: Timestamp,
+    ) -> Pending<Vec<Candle>> {
+        let symbol = symbol_name(symbol);
+        self.call(venue, false, async move |_, rest| {
+            let end = end.min(interval.end(rest.venue_time()));
+            if end.duration_since(start).as_secs_f64()
+                > interval.duration().as_secs_f64() * MOST_CANDLES as f64
+            {
+                return Err(NotSent::Invalid(format!(
+                    "that is more than {MOST_CANDLES} candles; ask for a shorter range"
+                ))
+                .into());
+            }
+            fetch_candles(&rest, symbol, interval, Some(start), end, MOST_CANDLES).await
+        })
+    }
+
+    /// Fetches the venue's catalog, and returns the limits then in force: each one's name, size and window.
+    pub fn limits(&self, venue: &str) -> Pending<Vec<(String, u64, Duration)>> {
+        self.call(venue, false, async move |site, _| {
+            site.directory.fetch(Duration::from_secs(60)).await?;
+            Ok(site.pipeline.ledger.limiter.borrow().limits())
+        })
+    }
+}

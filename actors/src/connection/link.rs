@@ -1,0 +1,198 @@
+//! The rules of one WebSocket: heartbeats, subscriptions within the message limit, and backoff.
+//!
+//! While a socket is open, the driver calls [`Link::poll`] after any input and at [`Link::wake_at`].
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use crate::backoff::doubling;
+use crate::profile::StreamProfile;
+use crate::time::Time;
+use crate::topic::Topic;
+use crate::venue::{Command, Protocol};
+
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// A socket that was confirmed and stayed well this long resets the backoff.
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+/// Messages that leave a window apart can arrive closer together.
+const JITTER_ROOM: Duration = Duration::from_millis(300);
+
+/// Why a socket ended.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Disconnect {
+    #[error("nothing heard within the read deadline")]
+    Silent,
+    #[error("a subscription was not acknowledged")]
+    NoAck,
+    #[error("a write did not finish in time")]
+    WriteStalled,
+    #[error("closed by the venue with code {code} {reason:?}")]
+    Closed { code: u16, reason: String },
+    #[error("the connection ended without a close frame")]
+    Ended,
+    #[error("{0}")]
+    Io(String),
+    #[error("a frame broke the WebSocket protocol")]
+    Malformed,
+    #[error("a message was larger than 16 MiB")]
+    TooLarge,
+    #[error("the venue reported {0:?}")]
+    Venue(String),
+    #[error("the credential was refused: {0:?}")]
+    BadCredential(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Outgoing {
+    Text(String),
+    Ping,
+    Pong(Vec<u8>),
+}
+
+#[derive(Debug, Default)]
+struct Socket {
+    heard: Time,
+    next_ping: Time,
+    pong: Option<Vec<u8>>,
+    asked: BTreeSet<Topic>,
+    /// Whether `asked` differs from what is wanted.
+    outdated: bool,
+    confirmed: BTreeSet<Topic>,
+    confirmed_at: Option<Time>,
+    unacknowledged: VecDeque<(u64, Time, Command)>,
+    /// When each message that still counts against a limit was sent.
+    sent: VecDeque<Time>,
+    wake_at: Time,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    profile: StreamProfile,
+    wanted: BTreeSet<Topic>,
+    commands: u64,
+    /// Dials and sockets in a row that came to nothing.
+    pub failures: u32,
+    socket: Socket,
+}
+
+impl Link {
+    pub fn new(profile: StreamProfile) -> Link {
+        Link { profile, wanted: BTreeSet::new(), commands: 0, failures: 0, socket: Socket::default() }
+    }
+
+    pub fn wanted(&self) -> &BTreeSet<Topic> {
+        &self.wanted
+    }
+
+    pub fn confirmed(&self) -> &BTreeSet<Topic> {
+        &self.socket.confirmed
+    }
+
+    pub fn handle_wanted(&mut self, topics: BTreeSet<Topic>) {
+        self.socket.outdated = topics != self.socket.asked;
+        self.wanted = topics;
+    }
+
+    pub fn handle_opened(&mut self, now: Time) {
+        let (next_ping, outdated) = (now + self.profile.ping_every, !self.wanted.is_empty());
+        self.socket = Socket { heard: now, next_ping, outdated, ..Socket::default() };
+    }
+
+    fn read_deadline(&self) -> Time {
+        self.socket.heard + self.profile.ping_every + self.profile.pong_within
+    }
+
+    /// Bytes that come after the deadline lay in a buffer while this host slept, and are too old to trust.
+    pub fn handle_heard(&mut self, now: Time) -> Result<(), Disconnect> {
+        if now > self.read_deadline() {
+            return Err(Disconnect::Silent);
+        }
+        self.socket.heard = now;
+        Ok(())
+    }
+
+    pub fn handle_ping(&mut self, payload: &[u8]) {
+        self.socket.pong = Some(payload.to_vec());
+    }
+
+    pub fn handle_ack(&mut self, id: u64, now: Time) {
+        let socket = &mut self.socket;
+        let index = socket.unacknowledged.iter().position(|(awaited, ..)| *awaited == id);
+        if let Some((_, _, command)) = index.and_then(|index| socket.unacknowledged.remove(index)) {
+            socket.confirmed.extend(command.adds);
+            command.removes.iter().for_each(|topic| _ = socket.confirmed.remove(topic));
+            if socket.confirmed == self.wanted {
+                socket.confirmed_at.get_or_insert(now);
+            }
+        }
+    }
+
+    /// A dial failed or a socket ended. Returns the wait before the next; `jitter` is from 0 to 1.
+    pub fn handle_down(&mut self, cause: Option<&Disconnect>, now: Time, jitter: f64) -> Duration {
+        let socket = std::mem::take(&mut self.socket);
+        let well_until = if cause == Some(&Disconnect::Silent) { socket.heard } else { now };
+        if socket.confirmed_at.is_some_and(|since| well_until >= since + HEALTHY_AFTER) {
+            self.failures = 0;
+        }
+        self.failures = self.failures.saturating_add(1);
+        doubling(FIRST_WAIT, LONGEST_WAIT, self.failures).mul_f64(1.0 + jitter / 2.0)
+    }
+
+    /// Takes room for `frames` messages while leaving `kept` free, or notes when there will be some.
+    fn take_room(&mut self, frames: usize, kept: usize, now: Time) -> bool {
+        let sent = &mut self.socket.sent;
+        let free_at = self.profile.messages.iter().filter_map(|limit| {
+            let in_the_way = (sent.len() + frames + kept).checked_sub(limit.max + 1)?;
+            Some(*sent.get(in_the_way)? + limit.per + JITTER_ROOM)
+        });
+        if let Some(free_at) = free_at.max().filter(|free_at| *free_at > now) {
+            self.socket.wake_at = self.socket.wake_at.min(free_at);
+            return false;
+        }
+        sent.extend(std::iter::repeat_n(now, frames));
+        let remembered = self.profile.messages.iter().map(|limit| limit.max).max().unwrap_or(0);
+        sent.drain(..sent.len().saturating_sub(remembered));
+        true
+    }
+
+    /// What to send now. Pongs go first, and one message of each limit is kept for them.
+    pub fn poll(&mut self, protocol: &mut dyn Protocol, now: Time) -> Result<Vec<Outgoing>, Disconnect> {
+        if now > self.read_deadline() {
+            return Err(Disconnect::Silent);
+        }
+        if self.socket.unacknowledged.front().is_some_and(|(_, deadline, _)| now > *deadline) {
+            return Err(Disconnect::NoAck);
+        }
+        self.socket.wake_at = Time::NEVER;
+        let counted = self.profile.control_frames_count;
+        let mut out = Vec::new();
+        if self.socket.pong.is_some() && (!counted || self.take_room(1, 0, now)) {
+            out.extend(self.socket.pong.take().map(Outgoing::Pong));
+        }
+        while self.socket.outdated && self.take_room(protocol.frames_per_command(), 1, now) {
+            self.commands += 1;
+            let socket = &mut self.socket;
+            let mut command = protocol.command(self.commands, &self.wanted, &socket.asked);
+            out.extend(command.frames.drain(..).map(Outgoing::Text));
+            socket.asked.extend(&command.adds);
+            command.removes.iter().for_each(|topic| _ = socket.asked.remove(topic));
+            socket.outdated = socket.asked != self.wanted;
+            socket.unacknowledged.push_back((self.commands, now + self.profile.pong_within, command));
+        }
+        if now >= self.socket.next_ping && (!counted || self.take_room(1, 1, now)) {
+            self.socket.next_ping = now + self.profile.ping_every;
+            out.push(Outgoing::Ping);
+        }
+        Ok(out)
+    }
+
+    /// When to poll next, after a poll at `now`.
+    pub fn wake_at(&self, now: Time) -> Time {
+        let ack = self.socket.unacknowledged.front().map(|(_, deadline, _)| *deadline);
+        let ping = Some(self.socket.next_ping).filter(|ping| *ping > now);
+        let deadline =
+            ack.map_or(self.read_deadline(), |ack| ack.min(self.read_deadline())) + Duration::from_micros(1);
+        ping.into_iter().chain([deadline]).fold(self.socket.wake_at, Time::min)
+    }
+}

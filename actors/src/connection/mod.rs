@@ -1,0 +1,331 @@
+//! The actor that owns one WebSocket at a time, and hands on one decoded batch per read.
+
+mod frames;
+pub(crate) mod link;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::{Actor, Context, Message, Recipient, Supervised};
+use actix_http::ws::{OpCode, Parser};
+use awc::BoxedSocket;
+use bytes::{Buf, BytesMut};
+use jiff::Timestamp;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::frames::{Frame, Frames};
+use self::link::{Disconnect, Link, Outgoing};
+use crate::error::{CallError, NotSent, readable};
+use crate::pipeline::Rest;
+use crate::request::excerpt;
+use crate::supervisor::{Supervisor, attach};
+use crate::telemetry::{Note, Reporter};
+use crate::time::Time;
+use crate::topic::Topic;
+use crate::venue::{Decoded, Item, Protocol, Signal};
+
+const READ_SIZE: usize = 64 << 10;
+const CLOSE_WITHIN: Duration = Duration::from_secs(1);
+
+/// What a connection tells its owner. It awaits each, so no more than one is ever queued.
+pub(crate) struct News {
+    pub connection: u64,
+    pub what: Happening,
+}
+
+impl Message for News {
+    /// The emptied batch, to be filled again.
+    type Result = Vec<Item>;
+}
+
+#[derive(Debug)]
+pub(crate) enum Happening {
+    Opened,
+    /// Everything that the venue has acknowledged on this socket.
+    Confirmed(BTreeSet<Topic>),
+    Items(Vec<Item>),
+    /// A message was lost to a decoding error.
+    Garbled,
+    ShutdownNotice,
+    Down,
+    /// The credential was refused, and there will be no more dials.
+    Refused(String),
+}
+
+/// What an owner needs to start connections.
+#[derive(Clone)]
+pub(crate) struct Dialer {
+    pub rest: Rest,
+    pub supervisor: Supervisor,
+    pub reporter: Reporter,
+}
+
+/// A connection's state. It outlives the actor's restarts, and the owner steers the actor through it.
+pub(crate) struct Line {
+    id: u64,
+    name: String,
+    dialer: Dialer,
+    owner: Recipient<News>,
+    link: RefCell<Link>,
+    wanted_changed: Notify,
+    closing: Notify,
+    refused: Cell<bool>,
+    last_heartbeat: Cell<Option<Timestamp>>,
+    last_data: Cell<Option<Timestamp>>,
+}
+
+impl Dialer {
+    pub fn start(&self, name: String, id: u64, topics: BTreeSet<Topic>, owner: Recipient<News>) -> Rc<Line> {
+        let line = Rc::new(Line {
+            id,
+            name: name.clone(),
+            dialer: self.clone(),
+            owner,
+            link: RefCell::new(Link::new(self.rest.pipeline.setup.profile.stream.clone())),
+            wanted_changed: Notify::new(),
+            closing: Notify::new(),
+            refused: Cell::new(false),
+            last_heartbeat: Cell::new(None),
+            last_data: Cell::new(None),
+        });
+        line.want(topics);
+        self.supervisor.start(name, Connection { line: line.clone(), restarted: false });
+        line
+    }
+}
+
+struct Connection {
+    line: Rc<Line>,
+    restarted: bool,
+}
+
+impl Actor for Connection {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let (line, restarted) = (self.line.clone(), std::mem::replace(&mut self.restarted, true));
+        attach(ctx, async move {
+            if restarted {
+                line.tell(Happening::Down).await;
+            }
+            let mut socket = None;
+            tokio::select! {
+                () = line.keep_connected(&mut socket) => {}
+                () = line.closing.notified() => {}
+            }
+            if let Some(socket) = &mut socket {
+                close(socket).await;
+            }
+            line.dialer.supervisor.retire(&line.name);
+        });
+    }
+}
+
+impl Supervised for Connection {}
+
+async fn close(socket: &mut BoxedSocket) {
+    let mut frame = BytesMut::new();
+    Parser::write_message(&mut frame, 1000_u16.to_be_bytes(), OpCode::Close, true, true);
+    let _ =
+        timeout(CLOSE_WITHIN, async { socket.write_all(&frame).await.and(socket.shutdown().await) }).await;
+}
+
+impl Line {
+    pub fn want(&self, topics: BTreeSet<Topic>) {
+        self.link.borrow_mut().handle_wanted(topics);
+        self.wanted_changed.notify_one();
+    }
+
+    /// Closes the socket and ends the actor.
+    pub fn close(&self) {
+        self.closing.notify_one();
+    }
+
+    fn now(&self) -> Time {
+        self.dialer.rest.now()
+    }
+
+    async fn tell(&self, what: Happening) -> Vec<Item> {
+        self.owner.send(News { connection: self.id, what }).await.unwrap_or_default()
+    }
+
+    async fn keep_connected(&self, slot: &mut Option<BoxedSocket>) {
+        let connection = self.name.as_str();
+        while !self.refused.get() {
+            let ended = match self.dialer.rest.dial().await {
+                Ok((socket, unread, protocol)) => {
+                    Ok(self.converse(slot.insert(socket), unread, protocol).await)
+                }
+                Err(error) => Err(error),
+            };
+            let wait = self.link.borrow_mut().handle_down(ended.as_ref().ok(), self.now(), rand::random());
+            let mut news = Happening::Down;
+            match ended {
+                Err(CallError::NotSent(NotSent::Stopped)) => return,
+                Ok(Disconnect::BadCredential(cause)) => news = Happening::Refused(cause),
+                Err(CallError::BadCredential(refusal)) => news = Happening::Refused(refusal.to_string()),
+                Ok(cause) => {
+                    let when =
+                        |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.3}"));
+                    let (last_heartbeat, last_price) =
+                        (when(self.last_heartbeat.get()), when(self.last_data.get()));
+                    let wait = readable(wait);
+                    tracing::warn!(event = "disconnect", connection, %cause, last_heartbeat, last_price, %wait, "socket lost");
+                }
+                Err(error) => {
+                    let cause = match error {
+                        CallError::Unknown(cause) => cause,
+                        error => error.to_string(),
+                    };
+                    let (attempt, wait) = (self.link.borrow().failures, readable(wait));
+                    tracing::warn!(event = "dial_failed", connection, cause, attempt, %wait, "could not connect");
+                }
+            }
+            if let Happening::Refused(cause) = &news {
+                tracing::error!(
+                    event = "credential_refused",
+                    connection,
+                    cause,
+                    "not dialling again; fix the key and restart"
+                );
+                self.refused.set(true);
+            }
+            self.tell(news).await;
+            if let Some(mut socket) = slot.take() {
+                close(&mut socket).await;
+            }
+            sleep(wait).await;
+        }
+    }
+
+    async fn converse(
+        &self,
+        socket: &mut BoxedSocket,
+        mut buffer: BytesMut,
+        mut protocol: Box<dyn Protocol>,
+    ) -> Disconnect {
+        self.link.borrow_mut().handle_opened(self.now());
+        self.tell(Happening::Opened).await;
+        let fresh_batch = || {
+            Decoded::new(
+                self.dialer.rest.venue(),
+                self.link.borrow().wanted().iter().map(|topic| topic.symbol),
+            )
+        };
+        let (mut frames, mut decoded) = (Frames::default(), fresh_batch());
+        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut timer_at = Time::NEVER;
+        let mut step = async || -> Result<(), Disconnect> {
+            let used = self.hand_on(&buffer, &mut frames, &mut *protocol, &mut decoded).await?;
+            buffer.advance(used);
+            let now = self.now();
+            let outgoing = self.link.borrow_mut().poll(&mut *protocol, now)?;
+            if !outgoing.is_empty() {
+                // A symbol must be known before its first message can come.
+                decoded = fresh_batch();
+                self.write(socket, outgoing).await?;
+            }
+            // The read deadline moves with every read. Waking early is cheaper than moving the timer with it.
+            let wake_at = self.link.borrow().wake_at(now).min(now + Duration::from_secs(1));
+            if wake_at < timer_at {
+                timer_at = wake_at;
+                timer.as_mut().reset(Instant::now() + (wake_at - now));
+            }
+            buffer.reserve(READ_SIZE);
+            tokio::select! {
+                biased;
+                read = socket.read_buf(&mut buffer) => match read {
+                    Ok(0) => return Err(Disconnect::Ended),
+                    Ok(_) => self.link.borrow_mut().handle_heard(self.now())?,
+                    Err(error) => return Err(Disconnect::Io(error.to_string())),
+                },
+                () = self.wanted_changed.notified() => {}
+                () = &mut timer => timer_at = Time::NEVER,
+            }
+            Ok(())
+        };
+        loop {
+            if let Err(cause) = step().await {
+                return cause;
+            }
+        }
+    }
+
+    /// Decodes the whole frames in `input` and tells the owner. Returns how many bytes they took.
+    async fn hand_on(
+        &self,
+        input: &[u8],
+        frames: &mut Frames,
+        protocol: &mut dyn Protocol,
+        decoded: &mut Decoded,
+    ) -> Result<usize, Disconnect> {
+        decoded.received = Timestamp::now();
+        let (mut garbled, mut first_garbled) = (0, None);
+        let used = frames.cut(input, |frame| match frame {
+            Frame::Message(message) => {
+                if let Err(problem) = protocol.decode(message, decoded) {
+                    garbled += 1;
+                    first_garbled.get_or_insert((problem, decoded.items.len()));
+                }
+            }
+            Frame::Ping(payload) => {
+                self.link.borrow_mut().handle_ping(payload);
+                self.last_heartbeat.set(Some(decoded.received));
+            }
+            Frame::Pong => self.last_heartbeat.set(Some(decoded.received)),
+        });
+        let mut fatal = None;
+        for signal in std::mem::take(&mut decoded.signals) {
+            match signal {
+                Signal::Ack(id) => {
+                    self.link.borrow_mut().handle_ack(id, self.now());
+                    let confirmed = self.link.borrow().confirmed().clone();
+                    self.tell(Happening::Confirmed(confirmed)).await;
+                }
+                Signal::Shutdown => drop(self.tell(Happening::ShutdownNotice).await),
+                Signal::Error(text) => fatal = Some(Disconnect::Venue(excerpt(&text))),
+                Signal::BadCredential(text) => fatal = Some(Disconnect::BadCredential(excerpt(&text))),
+                Signal::ClockSkew => {
+                    self.dialer.rest.pipeline.clock_doubted.notify_one();
+                    fatal = Some(Disconnect::Venue("a timestamp outside its window".into()));
+                }
+            }
+        }
+        if let Some((problem, at)) = first_garbled {
+            let problem = excerpt(&problem.0);
+            self.dialer.reporter.send(Note::Undecodable { venue: decoded.venue, count: garbled, problem });
+            self.tell(Happening::Items(decoded.items.drain(..at).collect())).await;
+            self.tell(Happening::Garbled).await;
+        }
+        if !decoded.items.is_empty() {
+            self.last_data.set(Some(decoded.received));
+            decoded.items = self.tell(Happening::Items(std::mem::take(&mut decoded.items))).await;
+        }
+        if input.len() >= READ_SIZE / 2 {
+            // A socket that is never empty would otherwise starve this thread's timers.
+            tokio::task::yield_now().await;
+        }
+        fatal.map_or(used, Err)
+    }
+
+    async fn write(&self, socket: &mut BoxedSocket, outgoing: Vec<Outgoing>) -> Result<(), Disconnect> {
+        let mut bytes = BytesMut::new();
+        for message in &outgoing {
+            let (code, payload) = match message {
+                Outgoing::Text(text) => (OpCode::Text, text.as_bytes()),
+                Outgoing::Ping => (OpCode::Ping, &[][..]),
+                Outgoing::Pong(payload) => (OpCode::Pong, &payload[..]),
+            };
+            Parser::write_message(&mut bytes, payload, code, true, true);
+        }
+        let within = self.dialer.rest.pipeline.setup.profile.stream.pong_within;
+        let written =
+            timeout(within, async { socket.write_all(&bytes).await.and(socket.flush().await) }).await;
+        written.map_err(|_| Disconnect::WriteStalled)?.map_err(|error| Disconnect::Io(error.to_string()))
+    }
+}

@@ -1,0 +1,304 @@
+//! The actors that hand out permits: one for the IP and one for each account of a venue.
+//!
+//! A signed call touches both scopes and must take all of its counters or none, so a venue's credential
+//! actors share one [`Ledger`] on one thread. It outlives their restarts.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Context, Handler, Message, Supervised};
+use jiff::Timestamp;
+use tokio::sync::{Notify, oneshot};
+
+use crate::error::NotSent;
+use crate::limit::{Call, Claim, Limiter, Observation, Outcome, Settlement, USE_BY, exchange};
+use crate::store::{Store, StoreError, Transaction, Worker};
+use crate::supervisor::attach;
+use crate::telemetry::{Note, Reporter};
+use crate::time::{Clock, Time};
+
+/// How long a start or a stop waits for the store.
+const STORE_WAIT: Duration = Duration::from_secs(5);
+const MENTION_EVERY: Duration = Duration::from_secs(600);
+
+pub(crate) struct Ledger {
+    pub venue: &'static str,
+    pub clock: Clock,
+    pub limiter: RefCell<Limiter>,
+    store: Worker<dyn Store>,
+    record: Arc<str>,
+    reporter: Reporter,
+    waiters: RefCell<HashMap<u64, oneshot::Sender<Result<Time, NotSent>>>>,
+    tickets: Cell<u64>,
+    rescheduled: Notify,
+    closed: Cell<bool>,
+    store_failing: Cell<bool>,
+    mentioned: RefCell<HashMap<Arc<str>, Time>>,
+}
+
+impl Ledger {
+    /// Loads the stored spend and bans. Nothing may be sent without them.
+    pub async fn open(
+        venue: &'static str,
+        record: &str,
+        limiter: Limiter,
+        (store, clock): (Worker<dyn Store>, Clock),
+        reporter: Reporter,
+    ) -> Result<Rc<Ledger>, StoreError> {
+        let ledger = Rc::new(Ledger {
+            venue,
+            clock,
+            limiter: RefCell::new(limiter),
+            store,
+            record: record.into(),
+            reporter,
+            waiters: RefCell::default(),
+            tickets: Cell::new(0),
+            rescheduled: Notify::new(),
+            closed: Cell::new(false),
+            store_failing: Cell::new(false),
+            mentioned: RefCell::default(),
+        });
+        let give_up = clock.now() + STORE_WAIT;
+        loop {
+            let claim = ledger.limiter.borrow_mut().claim(false, clock.now());
+            match ledger.put(claim.clone()).await {
+                Ok(settlement) => {
+                    ledger.limiter.borrow_mut().handle_settlement(Some(settlement), &claim, clock.now());
+                    return Ok(ledger);
+                }
+                Err(error) if clock.now() > give_up => return Err(error),
+                Err(_) => tokio::time::sleep(USE_BY).await,
+            }
+        }
+    }
+
+    fn put(&self, claim: Claim) -> impl Future<Output = Result<Settlement, StoreError>> + use<> {
+        let (record, venue) = (self.record.clone(), self.venue);
+        self.store.run(move |store| {
+            let mut answer = None;
+            store.update(&record, claim.durable, &mut |transaction| {
+                // Two venues of one file may have the same address. They then share as two processes do.
+                let process = &format!("{}#{venue}", transaction.process);
+                let is_alive = &|name: &str| (transaction.is_alive)(name.split('#').next().unwrap_or(name));
+                let (text, settlement) = exchange(&claim, &Transaction { process, is_alive, ..transaction })?;
+                answer = Some(settlement);
+                Ok(text)
+            })?;
+            answer.ok_or_else(|| StoreError("the store did not apply a change".into()))
+        })
+    }
+
+    /// Carries out whatever the limiter can decide now.
+    pub fn pump(self: &Rc<Self>) {
+        if self.closed.get() {
+            return;
+        }
+        let now = self.clock.now();
+        let mut limiter = self.limiter.borrow_mut();
+        for (ticket, answer) in limiter.poll(now) {
+            if let Some(waiter) = self.waiters.borrow_mut().remove(&ticket) {
+                let _ = waiter.send(answer.map(|()| now));
+            }
+        }
+        limiter.observations.drain(..).for_each(|observation| self.log(observation, now));
+        if let Some(claim) = limiter.poll_claim(now) {
+            let (ledger, answer) = (self.clone(), self.put(claim.clone()));
+            // Detached, so that the answer is not lost if an actor restarts meanwhile.
+            actix_rt::spawn(async move {
+                let answer = answer.await;
+                ledger.log_store(answer.as_ref().err());
+                ledger.limiter.borrow_mut().handle_settlement(answer.ok(), &claim, ledger.clock.now());
+                ledger.pump();
+            });
+        }
+        self.rescheduled.notify_one();
+    }
+
+    fn log_store(&self, error: Option<&StoreError>) {
+        let venue = self.venue;
+        match (self.store_failing.replace(error.is_some()), error) {
+            (false, Some(error)) => {
+                tracing::error!(event = "store_down", venue, %error, "going on within this process's standing share");
+            }
+            (true, None) => tracing::info!(event = "store_up", venue, "the shared state works again"),
+            _ => {}
+        }
+    }
+
+    fn log(&self, observation: Observation, now: Time) {
+        let venue = self.venue;
+        match observation {
+            Observation::Reading { limit, used, max, per } => {
+                self.reporter.send(Note::Reading { venue, limit, used, max, per })
+            }
+            Observation::Drift { route, listed, charged } => {
+                tracing::warn!(
+                    event = "cost_drift",
+                    venue,
+                    route,
+                    listed,
+                    charged,
+                    "the venue charges more than the profile says"
+                );
+            }
+            Observation::Unexplained { limit, amount } => {
+                let mut mentioned = self.mentioned.borrow_mut();
+                if mentioned.get(&limit).is_none_or(|last| now >= *last + MENTION_EVERY) {
+                    tracing::info!(
+                        event = "outside_spend",
+                        venue,
+                        limit = &*limit,
+                        amount,
+                        "leaving room for spend that is not ours"
+                    );
+                    mentioned.insert(limit, now);
+                }
+            }
+        }
+    }
+
+    /// The wall clock, as far as what we know of the venue's clock allows.
+    pub fn venue_time(&self) -> Timestamp {
+        let (wall, now) = (Timestamp::now(), self.clock.now());
+        let Some(venue) = self.limiter.borrow().venue_clock() else { return wall };
+        Timestamp::from_microsecond(wall.as_microsecond().clamp(venue.earliest(now), venue.latest(now)))
+            .unwrap_or(wall)
+    }
+
+    /// Waits for a permit from a credential actor.
+    pub async fn acquire(
+        self: &Rc<Self>,
+        credential: &Addr<Credential>,
+        call: &Call,
+    ) -> Result<Grant, NotSent> {
+        while !self.closed.get() {
+            let ticket = self.tickets.replace(self.tickets.get() + 1);
+            let (waiter, answer) = oneshot::channel();
+            self.waiters.borrow_mut().insert(ticket, waiter);
+            let grant = Grant { ledger: self.clone(), ticket, if_dropped: Some(Outcome::NotSent) };
+            if credential.send(Ask { ticket, call: call.clone() }).await.is_err() {
+                // The actor died with this message in hand.
+                tokio::time::sleep(USE_BY).await;
+                continue;
+            }
+            let granted = answer.await.unwrap_or(Err(NotSent::Stopped))?;
+            // If this process was frozen since, the quota may be someone else's by now.
+            if self.clock.now() < granted + USE_BY {
+                return Ok(grant);
+            }
+        }
+        Err(NotSent::Stopped)
+    }
+
+    /// Refuses all waiting calls, and leaves our spend on record for whoever comes next.
+    pub async fn close(&self) {
+        self.closed.set(true);
+        self.waiters.borrow_mut().clear();
+        let patience = self.clock.now() + Duration::from_secs(1);
+        while self.limiter.borrow().has_flights() && self.clock.now() < patience {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let claim = self.limiter.borrow_mut().farewell(self.clock.now());
+        if let Ok(Err(error)) = tokio::time::timeout(STORE_WAIT, self.put(claim)).await {
+            tracing::error!(event = "store_down", venue = self.venue, %error, "the latest spend and bans were not saved");
+        }
+    }
+}
+
+/// A call's place in the queue, and then its permit. Dropping it gives back whatever was not used.
+pub(crate) struct Grant {
+    ledger: Rc<Ledger>,
+    ticket: u64,
+    if_dropped: Option<Outcome>,
+}
+
+impl Grant {
+    /// From here on the venue may see the call.
+    pub fn sending(&mut self) {
+        self.if_dropped = Some(Outcome::Lost);
+    }
+
+    /// Returns the pause that a throttle began.
+    pub fn settle(mut self, outcome: &Outcome) -> Duration {
+        self.if_dropped = None;
+        self.finish(outcome)
+    }
+
+    fn finish(&self, outcome: &Outcome) -> Duration {
+        let ledger = &self.ledger;
+        ledger.waiters.borrow_mut().remove(&self.ticket);
+        ledger.limiter.borrow_mut().handle_withdrawal(self.ticket);
+        let pause = ledger.limiter.borrow_mut().handle_outcome(self.ticket, outcome, ledger.clock.now());
+        ledger.pump();
+        pause
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        if let Some(outcome) = self.if_dropped.take() {
+            self.finish(&outcome);
+        }
+    }
+}
+
+pub(crate) struct Credential {
+    pub ledger: Rc<Ledger>,
+    /// One of a venue's credential actors, the IP's, keeps the ledger's timer.
+    pub keeps_time: bool,
+}
+
+impl Actor for Credential {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.set_mailbox_capacity(0);
+        if !self.keeps_time {
+            return;
+        }
+        let ledger = self.ledger.clone();
+        attach(ctx, async move {
+            while !ledger.closed.get() {
+                let wake_at = ledger.limiter.borrow().wake_at();
+                // A timer that is already due must still let the thread's other tasks run.
+                let wake_at = wake_at.max(ledger.clock.now() + Duration::from_micros(200));
+                tokio::select! {
+                    biased;
+                    () = ledger.clock.sleep_until(wake_at) => ledger.pump(),
+                    () = ledger.rescheduled.notified() => {}
+                }
+            }
+        });
+    }
+}
+
+impl Supervised for Credential {}
+
+/// Each asker awaits its own message, so the mailbox holds no more than the calls that exist.
+struct Ask {
+    ticket: u64,
+    call: Call,
+}
+
+impl Message for Ask {
+    type Result = ();
+}
+
+impl Handler<Ask> for Credential {
+    type Result = ();
+
+    fn handle(&mut self, Ask { ticket, call }: Ask, _: &mut Context<Self>) {
+        let ledger = &self.ledger;
+        let queued = ledger.limiter.borrow_mut().handle_call(ticket, call, ledger.clock.now());
+        if let Err(reason) = queued
+            && let Some(waiter) = ledger.waiters.borrow_mut().remove(&ticket)
+        {
+            let _ = waiter.send(Err(reason));
+        }
+        ledger.pump();
+    }
+}

@@ -1,0 +1,117 @@
+//! The REST calls behind a feed's jobs, each in its lane and within its share of the quota.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::rules::{Fetched, Job};
+use super::stream::FILL_WITHIN;
+use crate::error::CallError;
+use crate::event::Candle;
+use crate::limit::Lane;
+use crate::pipeline::Rest;
+use crate::reference::Directory;
+use crate::topic::Interval;
+
+/// The shares of each limit that staleness checks and fallback polls may use.
+const CHECK_SHARE: f64 = 0.1;
+const FALLBACK_SHARE: f64 = 0.2;
+/// A poll that has waited longer than this is worth less than a new one.
+const POLL_DEADLINE: Duration = Duration::from_secs(5);
+/// A longer run of missed candles is cut short, behind a gap.
+const MOST_MISSED_CANDLES: usize = 5000;
+const HISTORY_WITHIN: Duration = Duration::from_secs(120);
+
+pub(super) struct Fetcher {
+    rest: Rest,
+    checks: Rest,
+    fallback: Rest,
+    directory: Rc<Directory>,
+}
+
+impl Fetcher {
+    pub fn new(rest: Rest, directory: Rc<Directory>) -> Fetcher {
+        // Checks are ordinary reads: behind a busy strategy, background ones would never tell us anything.
+        let checks = rest.in_lane(Lane::Read, POLL_DEADLINE).paced(CHECK_SHARE);
+        let fallback = rest.in_lane(Lane::Background, POLL_DEADLINE).paced(FALLBACK_SHARE);
+        Fetcher { rest, checks, fallback, directory }
+    }
+
+    pub async fn run(&self, job: &Job) -> Result<Fetched, CallError> {
+        let venue = &self.rest.pipeline.setup.venue;
+        Ok(match *job {
+            Job::Listed(ref topics) => {
+                let mut unlisted = Vec::new();
+                for topic in topics {
+                    if let Err(error) = self.directory.find(topic.symbol).await? {
+                        tracing::error!(event = "feed_failed", venue = self.rest.venue(), %error, "cannot subscribe");
+                        unlisted.push((*topic, error));
+                    }
+                }
+                Fetched::Unlisted(unlisted)
+            }
+            Job::Poll { channel, ref topics, fallback, .. } => {
+                let mut symbols: Vec<_> = topics.iter().map(|topic| topic.symbol).collect();
+                symbols.sort_unstable();
+                symbols.dedup();
+                Fetched::Polled(
+                    venue
+                        .poll(if fallback { &self.fallback } else { &self.checks }, channel, &symbols)
+                        .await?,
+                )
+            }
+            Job::Trades { symbol, cursor, background } => {
+                let rest = if background {
+                    self.fallback.clone()
+                } else {
+                    self.rest.in_lane(Lane::Read, FILL_WITHIN)
+                };
+                venue.trades(&rest, symbol, cursor).await?.map_or(Fetched::TooMany, Fetched::Trades)
+            }
+            Job::Candles { symbol, interval, start, end } => {
+                let candles =
+                    candles(&self.rest, symbol, interval, Some(start), end, MOST_MISSED_CANDLES).await?;
+                Fetched::Candles { whole: candles.len() < MOST_MISSED_CANDLES, candles }
+            }
+            Job::History { symbol, interval, end, count, .. } => {
+                let history = tokio::time::timeout(
+                    HISTORY_WITHIN,
+                    candles(&self.rest, symbol, interval, None, end, count),
+                );
+                let late = |_| CallError::Unknown("the warm-up took too long".into());
+                Fetched::Candles { candles: history.await.map_err(late)??, whole: true }
+            }
+            Job::Snapshot { symbol } => Fetched::Snapshot(venue.snapshot(&self.rest, symbol).await?),
+        })
+    }
+}
+
+/// The newest `most` candles that begin from `start` and before `end`, oldest first.
+pub(crate) async fn candles(
+    rest: &Rest,
+    symbol: &'static str,
+    interval: Interval,
+    start: Option<Timestamp>,
+    mut end: Timestamp,
+    most: usize,
+) -> Result<Vec<Candle>, CallError> {
+    let mut newest_first: Vec<Candle> = Vec::new();
+    while newest_first.len() < most && Some(end) > start {
+        let periods = start.map_or(f64::MAX, |start| {
+            end.duration_since(start).as_secs_f64() / interval.duration().as_secs_f64()
+        });
+        let count = (most - newest_first.len()).min(periods.ceil() as usize);
+        let page = rest.pipeline.setup.venue.candles(rest, symbol, interval, end, count).await?;
+        let Some(oldest) = page.first().map(|candle| candle.start).filter(|oldest| *oldest < end) else {
+            break;
+        };
+        newest_first.extend(
+            page.into_iter().rev().filter(|candle| candle.start < end && Some(candle.start) >= start),
+        );
+        end = oldest;
+    }
+    newest_first.truncate(most);
+    newest_first.reverse();
+    Ok(newest_first)
+}

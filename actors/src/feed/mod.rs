@@ -1,0 +1,239 @@
+//! The actor that turns a venue's sockets, and REST when they fail, into streams without holes or repeats.
+
+mod candles;
+mod depth;
+mod fetch;
+mod pool;
+mod rules;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod trades;
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, Supervised};
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use self::fetch::Fetcher;
+pub(crate) use self::fetch::candles as fetch_candles;
+use self::pool::Steer;
+pub(crate) use self::rules::FeedRules;
+use self::rules::{Fetched, Job, Now};
+use crate::connection::{Dialer, Line, News};
+use crate::event::FeedState;
+use crate::inbox::Inbox;
+use crate::reference::Directory;
+use crate::topic::Topic;
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub(crate) struct Feed {
+    /// Shared so that a strategy can read the latest values from its own thread.
+    pub rules: Arc<Mutex<FeedRules>>,
+    dialer: Dialer,
+    fetcher: Rc<Fetcher>,
+    lines: HashMap<u64, Rc<Line>>,
+    /// By subscriber. The slot of one that has gone is used again.
+    inboxes: Vec<Arc<Inbox>>,
+    closed: bool,
+}
+
+/// Changes what one consumer hears.
+pub(crate) enum Interest {
+    Subscribe {
+        inbox: Arc<Inbox>,
+        topics: Vec<Topic>,
+        warm_up: usize,
+    },
+    Unsubscribe {
+        inbox: Arc<Inbox>,
+        topics: Vec<Topic>,
+    },
+    /// The runtime is stopping.
+    Close,
+}
+
+impl Message for Interest {
+    type Result = ();
+}
+
+struct Done(Job, Option<Fetched>);
+
+impl Message for Done {
+    type Result = ();
+}
+
+impl Feed {
+    pub fn new(dialer: Dialer, directory: Rc<Directory>) -> Feed {
+        let setup = &dialer.rest.pipeline.setup;
+        let venue = setup.venue.clone();
+        let poll_batch = Box::new(move |channel| venue.poll_batch(channel));
+        let rules = FeedRules::new(
+            setup.name,
+            setup.profile.stream.clone(),
+            setup.connections,
+            poll_batch,
+            SmallRng::from_os_rng(),
+        );
+        let fetcher = Rc::new(Fetcher::new(dialer.rest.clone(), directory));
+        Feed {
+            rules: Arc::new(Mutex::new(rules)),
+            dialer,
+            fetcher,
+            lines: HashMap::new(),
+            inboxes: Vec::new(),
+            closed: false,
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now { time: self.dialer.rest.now(), venue: self.dialer.rest.venue_time() }
+    }
+
+    fn subscriber(&mut self, inbox: Arc<Inbox>) -> usize {
+        let known = self.inboxes.iter().position(|known| Arc::ptr_eq(known, &inbox));
+        let slot = known.or_else(|| self.inboxes.iter().position(|known| Arc::strong_count(known) == 1));
+        match slot {
+            Some(slot) => self.inboxes[slot] = inbox,
+            None => self.inboxes.push(inbox),
+        }
+        slot.unwrap_or(self.inboxes.len() - 1)
+    }
+
+    /// Carries out what the rules want, and hands on what they have put out.
+    fn act(&mut self, ctx: &mut Context<Self>, tick: bool) {
+        let rules = self.rules.clone();
+        let mut rules = rules.lock();
+        if (tick || rules.needs_poll) && !self.closed {
+            let (steering, jobs) = rules.poll(self.now());
+            self.steer(steering, ctx);
+            for job in jobs {
+                let (fetcher, feed, venue) = (self.fetcher.clone(), ctx.address(), self.dialer.rest.venue());
+                actix_rt::spawn(async move {
+                    let result = fetcher.run(&job).await;
+                    let fetched = result
+                        .inspect_err(|error| tracing::debug!(event = "fetch_failed", venue, %error))
+                        .ok();
+                    feed.do_send(Done(job, fetched));
+                });
+            }
+        }
+        let outboxes = &mut rules.outboxes;
+        self.inboxes.iter().zip(&mut outboxes.events).for_each(|(inbox, events)| inbox.push(events));
+        if tick {
+            log(
+                self.dialer.rest.venue(),
+                std::mem::take(&mut outboxes.changes),
+                std::mem::take(&mut outboxes.gaps),
+            );
+        }
+    }
+
+    fn steer(&mut self, steering: Vec<Steer>, ctx: &mut Context<Self>) {
+        for steer in steering {
+            match steer {
+                Steer::Carry(id, topics) => match self.lines.get(&id) {
+                    Some(line) => line.want(topics),
+                    None => {
+                        let name = format!("{}/connection/{id}", self.dialer.rest.venue());
+                        self.lines.insert(id, self.dialer.start(name, id, topics, ctx.address().recipient()));
+                    }
+                },
+                Steer::Close(id) => self.lines.remove(&id).into_iter().for_each(|line| line.close()),
+            }
+        }
+    }
+}
+
+/// One line for all the topics that changed alike within a tick.
+fn log(venue: &str, changes: Vec<(Topic, FeedState, FeedState)>, gaps: Vec<Topic>) {
+    let mut groups: BTreeMap<&str, (Topic, usize)> = BTreeMap::new();
+    let news =
+        changes.into_iter().filter(|change| (change.1, change.2) != (FeedState::Connecting, FeedState::Live));
+    for (topic, what) in news
+        .map(|(topic, _, state)| (topic, state.as_str()))
+        .chain(gaps.into_iter().map(|topic| (topic, "gap")))
+    {
+        groups.entry(what).or_insert((topic, 0)).1 += 1;
+    }
+    for (what, (Topic { channel, symbol }, topics)) in groups {
+        match what {
+            "gap" => tracing::warn!(event = "gap", venue, %channel, symbol, topics, "data was lost"),
+            "stale" => {
+                tracing::warn!(event = "feed", venue, state = what, %channel, symbol, topics, "data may be old")
+            }
+            "fallback" => {
+                tracing::info!(event = "feed", venue, state = what, %channel, symbol, topics, "polling REST")
+            }
+            _ => {
+                tracing::info!(event = "feed", venue, state = what, %channel, symbol, topics, "streaming again")
+            }
+        }
+    }
+}
+
+impl Actor for Feed {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(TICK, |feed, ctx| feed.act(ctx, true));
+    }
+}
+
+impl Supervised for Feed {
+    fn restarting(&mut self, ctx: &mut Context<Self>) {
+        let steering = self.rules.lock().handle_restart(self.dialer.rest.now());
+        self.steer(steering, ctx);
+    }
+}
+
+impl Handler<News> for Feed {
+    type Result = MessageResult<News>;
+
+    fn handle(&mut self, news: News, ctx: &mut Context<Self>) -> MessageResult<News> {
+        let emptied = self.rules.lock().handle_news(news.connection, news.what, self.dialer.rest.now());
+        self.act(ctx, false);
+        MessageResult(emptied)
+    }
+}
+
+impl Handler<Done> for Feed {
+    type Result = ();
+
+    fn handle(&mut self, Done(job, fetched): Done, ctx: &mut Context<Self>) {
+        self.rules.lock().handle_fetched(job, fetched, self.now());
+        self.act(ctx, false);
+    }
+}
+
+impl Handler<Interest> for Feed {
+    type Result = ();
+
+    fn handle(&mut self, interest: Interest, ctx: &mut Context<Self>) {
+        match interest {
+            Interest::Subscribe { inbox, topics, warm_up } => {
+                let subscriber = self.subscriber(inbox.clone());
+                for topic in topics {
+                    inbox.unmute(self.dialer.rest.venue(), topic);
+                    self.rules.lock().handle_subscribe(subscriber, topic, warm_up);
+                }
+            }
+            Interest::Unsubscribe { inbox, topics } => {
+                let subscriber = self.subscriber(inbox);
+                topics.into_iter().for_each(|topic| self.rules.lock().handle_unsubscribe(subscriber, topic));
+            }
+            Interest::Close => {
+                self.closed = true;
+                self.lines.drain().for_each(|(_, line)| line.close());
+            }
+        }
+        // A burst of calls becomes one change of each socket's subscription.
+        ctx.run_later(Duration::ZERO, |feed, ctx| feed.act(ctx, false));
+    }
+}

@@ -1,0 +1,378 @@
+//! The rules of a venue's public data: many subscriptions, over a pool of sockets, with REST beside them.
+//!
+//! After any input, the driver calls [`FeedRules::poll`] if [`FeedRules::needs_poll`] is set, and at
+//! least every tenth of a second. It then empties the outboxes.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use foldhash::fast::FixedState;
+use jiff::Timestamp;
+use rand::rngs::SmallRng;
+
+use super::pool::{Pool, Steer};
+use super::stream::Stream;
+use crate::book::Book;
+use crate::connection::Happening;
+use crate::error::FeedError;
+use crate::event::{Candle, Event, FeedState, Latest, Trade};
+use crate::profile::StreamProfile;
+use crate::time::Time;
+use crate::topic::{Channel, Interval, Topic};
+use crate::venue::{Cursor, Item};
+
+/// While the venue's list of symbols cannot be had, it is asked for again this often.
+const RECHECK_SYMBOLS: Duration = Duration::from_secs(10);
+
+/// The present, on our clock and on the venue's.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Now {
+    pub time: Time,
+    pub venue: Timestamp,
+}
+
+/// Something to ask of REST.
+#[derive(Debug, Clone)]
+pub(crate) enum Job {
+    Listed(Vec<Topic>),
+    /// The present values of `channel`, for these topics' sake. As a `fallback` it stands in for them.
+    Poll {
+        channel: Channel,
+        topics: Vec<Topic>,
+        fallback: bool,
+        asked: Time,
+    },
+    Trades {
+        symbol: &'static str,
+        cursor: Cursor,
+        background: bool,
+    },
+    Candles {
+        symbol: &'static str,
+        interval: Interval,
+        start: Timestamp,
+        end: Timestamp,
+    },
+    History {
+        symbol: &'static str,
+        interval: Interval,
+        end: Timestamp,
+        count: usize,
+        subscriber: usize,
+    },
+    Snapshot {
+        symbol: &'static str,
+    },
+}
+
+/// What a job found.
+#[derive(Debug)]
+pub(crate) enum Fetched {
+    Unlisted(Vec<(Topic, FeedError)>),
+    Polled(Vec<Event>),
+    Trades(Vec<Trade>),
+    TooMany,
+    /// `whole` is false if older ones were left out.
+    Candles {
+        candles: Vec<Candle>,
+        whole: bool,
+    },
+    Snapshot(Book),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Outboxes {
+    /// By subscriber.
+    pub events: Vec<Vec<Event>>,
+    /// For the logs: changes of state, from and to, and gaps.
+    pub changes: Vec<(Topic, FeedState, FeedState)>,
+    pub gaps: Vec<Topic>,
+}
+
+type PollBatch = Box<dyn Fn(Channel) -> usize + Send>;
+
+pub(crate) struct FeedRules {
+    venue: &'static str,
+    profile: StreamProfile,
+    poll_batch: PollBatch,
+    pool: Pool,
+    streams: HashMap<Topic, Stream, FixedState>,
+    /// Subscriptions, with their warm-up, whose symbol has yet to be looked up.
+    applicants: Vec<(usize, Topic, usize)>,
+    /// Topics that were let in while the list of symbols could not be had, and when to try again.
+    unchecked: (Vec<Topic>, Time),
+    /// Whether a lookup of symbols, a staleness check and a fallback call are out. Each goes one at a time.
+    looking_up: bool,
+    checking: bool,
+    polling: bool,
+    jobs: Vec<Job>,
+    scratch: Vec<Event>,
+    pub outboxes: Outboxes,
+    pub needs_poll: bool,
+}
+
+impl FeedRules {
+    pub fn new(
+        venue: &'static str,
+        profile: StreamProfile,
+        copies: usize,
+        poll_batch: PollBatch,
+        random: SmallRng,
+    ) -> FeedRules {
+        FeedRules {
+            venue,
+            pool: Pool::new(profile.clone(), copies, random),
+            profile,
+            poll_batch,
+            streams: HashMap::default(),
+            applicants: Vec::new(),
+            unchecked: (Vec::new(), Time(0)),
+            looking_up: false,
+            checking: false,
+            polling: false,
+            jobs: Vec::new(),
+            scratch: Vec::new(),
+            outboxes: Outboxes::default(),
+            needs_poll: false,
+        }
+    }
+
+    pub fn latest(&self, topic: Topic, now: Time) -> Option<Latest> {
+        self.streams.get(&topic)?.latest(now)
+    }
+
+    pub fn handle_subscribe(&mut self, subscriber: usize, topic: Topic, warm_up: usize) {
+        let outboxes = &mut self.outboxes.events;
+        outboxes.resize_with(outboxes.len().max(subscriber + 1), Vec::new);
+        self.needs_poll = true;
+        let Some(stream) = self.streams.get_mut(&topic) else {
+            outboxes[subscriber].push(Event::feed(self.venue, topic, FeedState::Connecting, None));
+            return self.applicants.push((subscriber, topic, warm_up));
+        };
+        outboxes[subscriber].extend(stream.greeting());
+        self.admit(subscriber, topic, warm_up);
+    }
+
+    fn admit(&mut self, subscriber: usize, topic: Topic, count: usize) {
+        let Some(stream) = self.streams.get_mut(&topic) else { return };
+        if stream.warming.iter().any(|(warming, _)| *warming == subscriber) {
+            return;
+        }
+        stream.subscribers.retain(|known| *known != subscriber);
+        if let (Channel::Candles(interval), 1..) = (topic.channel, count)
+            && let Some(end) = stream.history_end()
+        {
+            stream.warming.push((subscriber, Vec::new()));
+            self.jobs.push(Job::History { symbol: topic.symbol, interval, end, count, subscriber });
+        } else {
+            stream.subscribers.push(subscriber);
+        }
+    }
+
+    pub fn handle_unsubscribe(&mut self, subscriber: usize, topic: Topic) {
+        self.applicants.retain(|applicant| (applicant.0, applicant.1) != (subscriber, topic));
+        let Some(stream) = self.streams.get_mut(&topic) else { return };
+        stream.subscribers.retain(|known| *known != subscriber);
+        stream.warming.retain(|(known, _)| *known != subscriber);
+        if stream.subscribers.is_empty() && stream.warming.is_empty() {
+            self.streams.remove(&topic);
+            self.pool.remove(topic);
+            self.needs_poll = true;
+        }
+    }
+
+    /// Runs `change` on a stream, and delivers what comes of it.
+    #[inline]
+    fn with(&mut self, topic: Topic, now: Time, change: impl FnOnce(&mut Stream, &mut Vec<Event>)) {
+        if let Some(stream) = self.streams.get_mut(&topic) {
+            change(stream, &mut self.scratch);
+            self.needs_poll |= stream.deliver(&mut self.scratch, &mut self.outboxes, now);
+        }
+    }
+
+    /// Returns the emptied batch.
+    pub fn handle_news(&mut self, connection: u64, what: Happening, now: Time) -> Vec<Item> {
+        let (socket, lost) =
+            (self.pool.socket_of(connection), matches!(what, Happening::Down | Happening::Refused(_)));
+        match what {
+            Happening::Items(mut items) => {
+                for item in items.drain(..) {
+                    let topic = match &item {
+                        Item::Event(event) => event.origin().1,
+                        Item::LastTrade(trade) => Topic { channel: Channel::Trades, symbol: trade.symbol },
+                        Item::Diff(diff) => Topic { channel: Channel::Book, symbol: diff.symbol },
+                        Item::Report(_) => continue,
+                    };
+                    let Some(socket) = socket else { break };
+                    self.with(topic, now, |stream, out| stream.handle_item(item, socket, now, out));
+                }
+                return items;
+            }
+            Happening::Garbled => {
+                self.streams.values_mut().for_each(|stream| stream.handle_garbled(socket.unwrap_or(0)))
+            }
+            Happening::Opened => self.pool.handle_opened(connection, now),
+            Happening::Confirmed(topics) => self.pool.handle_confirmed(connection, topics),
+            Happening::ShutdownNotice => self.pool.replace_connection(connection, now),
+            Happening::Down | Happening::Refused(_) => self.pool.handle_down(connection),
+        }
+        for topic in self.pool.topics_of(connection) {
+            let carrier = self.pool.newest_carrier(topic);
+            self.with(topic, now, |stream, _| stream.handle_carrier(carrier, lost, now));
+        }
+        self.needs_poll = true;
+        Vec::new()
+    }
+
+    /// The actor lost a message, so nothing that it was waiting for can be counted on.
+    pub fn handle_restart(&mut self, now: Time) -> Vec<Steer> {
+        (self.looking_up, self.checking, self.polling) = (false, false, false);
+        self.scratch.clear();
+        self.streams.values_mut().for_each(|stream| stream.handle_restart(now));
+        self.pool.close_all()
+    }
+
+    /// `fetched` is `None` if the job failed.
+    pub fn handle_fetched(&mut self, job: Job, fetched: Option<Fetched>, now: Now) {
+        self.needs_poll = true;
+        let (channel, symbol) = match job {
+            Job::Listed(topics) => return self.handle_listed(topics, fetched, now),
+            Job::Poll { topics, fallback, asked, .. } => {
+                *(if fallback { &mut self.polling } else { &mut self.checking }) = false;
+                let polled = if let Some(Fetched::Polled(events)) = fetched { events } else { Vec::new() };
+                let by_symbol: HashMap<_, _> =
+                    polled.iter().map(|event| (event.origin().1.symbol, event)).collect();
+                for topic in topics {
+                    let polled = by_symbol.get(topic.symbol).copied();
+                    self.with(topic, now.time, |stream, out| {
+                        stream.handle_poll(polled, asked, now.time, out)
+                    });
+                }
+                return;
+            }
+            Job::History { symbol, interval, subscriber, .. } => {
+                return self.handle_history(
+                    Topic { channel: Channel::Candles(interval), symbol },
+                    subscriber,
+                    fetched,
+                );
+            }
+            Job::Trades { symbol, background, .. } => {
+                self.polling &= !background;
+                (Channel::Trades, symbol)
+            }
+            Job::Candles { symbol, interval, .. } => (Channel::Candles(interval), symbol),
+            Job::Snapshot { symbol } => (Channel::Book, symbol),
+        };
+        self.with(Topic { channel, symbol }, now.time, |stream, out| {
+            stream.handle_fetched(&job, fetched, now, out)
+        });
+    }
+
+    fn handle_history(&mut self, topic: Topic, subscriber: usize, fetched: Option<Fetched>) {
+        let Some(stream) = self.streams.get_mut(&topic) else { return };
+        let Some((_, since)) = stream.warming.extract_if(.., |(warming, _)| *warming == subscriber).next()
+        else {
+            return;
+        };
+        let outbox = &mut self.outboxes.events[subscriber];
+        match fetched {
+            Some(Fetched::Candles { candles, .. }) => {
+                outbox.extend(
+                    candles.into_iter().map(|candle| Event::Candle(Candle { closed: true, ..candle }.into())),
+                );
+            }
+            _ => outbox.push(Event::gap(self.venue, topic)),
+        }
+        outbox.extend(since);
+        stream.subscribers.push(subscriber);
+    }
+
+    fn handle_listed(&mut self, topics: Vec<Topic>, fetched: Option<Fetched>, now: Now) {
+        self.looking_up = false;
+        let mut verdicts: HashMap<Topic, Option<FeedError>> =
+            topics.iter().map(|topic| (*topic, None)).collect();
+        match fetched {
+            Some(Fetched::Unlisted(unlisted)) => {
+                verdicts.extend(unlisted.into_iter().map(|(topic, error)| (topic, Some(error))))
+            }
+            // The stream may work although REST does not.
+            _ => {
+                self.unchecked =
+                    (topics.iter().chain(&self.unchecked.0).copied().collect(), now.time + RECHECK_SYMBOLS)
+            }
+        }
+        let judged: Vec<_> =
+            self.applicants.extract_if(.., |(_, topic, _)| verdicts.contains_key(topic)).collect();
+        for (subscriber, topic, warm_up) in judged {
+            self.streams.entry(topic).or_insert_with(|| {
+                self.pool.add(topic);
+                Stream::new(self.venue, topic, &self.profile, now)
+            });
+            self.admit(subscriber, topic, warm_up);
+        }
+        for topic in topics {
+            let Some(error) = verdicts.remove(&topic).flatten() else { continue };
+            let Some(stream) = self.streams.remove(&topic) else { continue };
+            self.pool.remove(topic);
+            let failed = Event::feed(self.venue, topic, FeedState::Failed, Some(error));
+            let everyone =
+                stream.subscribers.iter().chain(stream.warming.iter().map(|(subscriber, _)| subscriber));
+            everyone.for_each(|subscriber| self.outboxes.events[*subscriber].push(failed.clone()));
+        }
+        self.jobs.retain(|job| match *job {
+            Job::History { symbol, interval, .. } => {
+                self.streams.contains_key(&Topic { channel: Channel::Candles(interval), symbol })
+            }
+            _ => true,
+        });
+    }
+
+    /// What to do with the sockets, and what to ask of REST.
+    pub fn poll(&mut self, now: Now) -> (Vec<Steer>, Vec<Job>) {
+        for (topic, stream) in &mut self.streams {
+            if stream.went_stale(self.pool.next_socket, now.time) {
+                self.pool.replace_carriers(*topic, now.time);
+            }
+            self.jobs.extend(stream.poll_fetch(now, &mut self.scratch));
+            stream.deliver(&mut self.scratch, &mut self.outboxes, now.time);
+        }
+        if !self.looking_up {
+            let mut topics: Vec<_> = self.applicants.iter().map(|(_, topic, _)| *topic).collect();
+            if now.time >= self.unchecked.1 {
+                topics.append(&mut self.unchecked.0);
+            }
+            self.looking_up = !topics.is_empty();
+            self.jobs.extend(self.looking_up.then_some(Job::Listed(topics)));
+        }
+        if !self.checking {
+            let check = self.next_poll(false, now.time).map(|(_, job)| job);
+            self.checking = check.is_some();
+            self.jobs.extend(check);
+        }
+        if !self.polling {
+            let fetches = self.streams.values().filter_map(Stream::fallback_fetch);
+            let oldest = fetches.chain(self.next_poll(true, now.time)).min_by_key(|(due, _)| *due);
+            self.polling = oldest.is_some();
+            self.jobs.extend(oldest.map(|(_, job)| job));
+        }
+        self.needs_poll = false;
+        (self.pool.poll(now.time), std::mem::take(&mut self.jobs))
+    }
+
+    /// One call for the longest overdue question of this kind, and for others that it answers as well.
+    fn next_poll(&self, fallback: bool, now: Time) -> Option<(Time, Job)> {
+        let questions = self.streams.iter().filter_map(|(topic, stream)| {
+            let (channel, stands_in, due) = stream.question()?;
+            (stands_in == fallback).then_some((due, channel, *topic))
+        });
+        let (due, channel, _) = questions.clone().min().filter(|(due, ..)| *due <= now)?;
+        // Those that are nearly due come along, or each would soon cost a call of its own.
+        let soon = now + self.profile.stale_after / 4;
+        let mut batch: Vec<_> =
+            questions.filter(|question| question.1 == channel && question.0 <= soon).collect();
+        batch.sort_unstable();
+        let topics = batch.into_iter().take((self.poll_batch)(channel)).map(|(.., topic)| topic).collect();
+        Some((due, Job::Poll { channel, topics, fallback, asked: now }))
+    }
+}

@@ -1,0 +1,226 @@
+//! Puts one symbol's trades, from any sockets and from REST, into one sequence without holes or repeats.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::HashSet;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::event::{Event, Trade};
+use crate::topic::{Channel, Topic};
+use crate::venue::Cursor;
+
+/// More trades than this are not held back behind a hole: it becomes a gap.
+const MOST_HELD: usize = 50_000;
+/// Ids that are in no order are remembered for this long, on the venue's clock, and up to this many.
+const REMEMBERED_FOR: SignedDuration = SignedDuration::from_secs(60);
+const MOST_REMEMBERED: usize = 100_000;
+
+#[derive(Debug)]
+pub(super) struct Trades {
+    venue: &'static str,
+    symbol: &'static str,
+    /// The last trade delivered, or when the subscription began.
+    cursor: Cursor,
+    /// Whether trades may have been missed before the first that we get.
+    pub unsure: bool,
+    ids: Ids,
+}
+
+#[derive(Debug)]
+enum Ids {
+    /// Each id is one more than the last, so a hole shows by itself.
+    Consecutive {
+        held: BTreeMap<u64, Trade>,
+    },
+    Unordered(Unordered),
+}
+
+/// A socket sends every trade in turn. So once it has sent one that we already have, it is *joined*:
+/// nothing is missing before whatever it sends next. Until then its trades are held.
+#[derive(Debug, Default)]
+struct Unordered {
+    seen: HashSet<u64>,
+    ages: VecDeque<(Timestamp, u64)>,
+    /// Trades up to this time are no longer in `seen`, and count as delivered.
+    horizon: Option<Timestamp>,
+    /// The first trade delivered. A refetch must not reach back past it.
+    first: Option<Cursor>,
+    joined: VecDeque<u64>,
+    held: BTreeMap<u64, Vec<Trade>>,
+}
+
+impl Unordered {
+    fn has(&self, trade: &Trade) -> bool {
+        self.seen.contains(&trade.id) || self.horizon.is_some_and(|horizon| trade.time <= horizon)
+    }
+
+    fn deliver(&mut self, trade: Trade, cursor: &mut Cursor, out: &mut Vec<Event>) {
+        if self.horizon.is_some_and(|horizon| trade.time <= horizon) || !self.seen.insert(trade.id) {
+            return;
+        }
+        self.ages.push_back((trade.time, trade.id));
+        while let Some(&(time, id)) = self.ages.front()
+            && (trade.time.duration_since(time) > REMEMBERED_FOR || self.ages.len() > MOST_REMEMBERED)
+        {
+            self.ages.pop_front();
+            self.seen.remove(&id);
+            self.horizon = self.horizon.max(Some(time));
+        }
+        deliver(trade, cursor, out);
+        self.first.get_or_insert(*cursor);
+    }
+
+    fn join(&mut self, socket: u64, cursor: &mut Cursor, out: &mut Vec<Event>) {
+        self.joined.push_front(socket);
+        self.joined.truncate(8);
+        self.held.remove(&socket).into_iter().flatten().for_each(|trade| self.deliver(trade, cursor, out));
+    }
+
+    fn release(&mut self, cursor: &mut Cursor, out: &mut Vec<Event>) {
+        while let Some((&socket, _)) =
+            self.held.iter().find(|(_, trades)| trades.first().is_some_and(|first| self.has(first)))
+        {
+            self.join(socket, cursor, out);
+        }
+    }
+}
+
+#[inline]
+fn deliver(trade: Trade, cursor: &mut Cursor, out: &mut Vec<Event>) {
+    *cursor = Cursor { id: Some(trade.id), time: trade.time };
+    out.push(Event::Trade(trade));
+}
+
+impl Trades {
+    pub fn new(venue: &'static str, symbol: &'static str, consecutive: bool, since: Timestamp) -> Trades {
+        let ids = if consecutive {
+            Ids::Consecutive { held: BTreeMap::new() }
+        } else {
+            Ids::Unordered(Unordered::default())
+        };
+        Trades { venue, symbol, cursor: Cursor { id: None, time: since }, unsure: false, ids }
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    /// Whether streamed trades are waiting for earlier ones.
+    #[inline]
+    pub fn has_hole(&self) -> bool {
+        match &self.ids {
+            Ids::Consecutive { held } => !held.is_empty(),
+            Ids::Unordered(ids) => !ids.held.is_empty(),
+        }
+    }
+
+    /// The socket may have skipped something.
+    pub fn doubt(&mut self, socket: u64) {
+        if let Ids::Unordered(ids) = &mut self.ids {
+            ids.joined.retain(|joined| *joined != socket);
+        }
+    }
+
+    #[inline]
+    pub fn streamed(&mut self, trade: Trade, socket: u64, out: &mut Vec<Event>) {
+        let cursor = &mut self.cursor;
+        // With nothing delivered yet, a trade can open the sequence if none can have come before it.
+        let opens = cursor.id.is_none() && (!self.unsure || trade.time < cursor.time);
+        let held = match &mut self.ids {
+            Ids::Consecutive { held } => {
+                match cursor.id {
+                    Some(last) if trade.id <= last => {}
+                    Some(last) if trade.id - last == 1 => deliver(trade, cursor, out),
+                    None if opens => deliver(trade, cursor, out),
+                    _ => drop(held.insert(trade.id, trade)),
+                }
+                held.len()
+            }
+            Ids::Unordered(ids) if ids.joined.contains(&socket) => {
+                ids.deliver(trade, cursor, out);
+                0
+            }
+            Ids::Unordered(ids) => {
+                let held = ids.held.entry(socket).or_default();
+                held.push(trade);
+                let held = held.len();
+                if opens {
+                    ids.join(socket, cursor, out);
+                }
+                held
+            }
+        };
+        if held > MOST_HELD {
+            self.give_up(out);
+        } else if self.has_hole() {
+            self.release(out);
+        }
+    }
+
+    fn release(&mut self, out: &mut Vec<Event>) {
+        let cursor = &mut self.cursor;
+        match &mut self.ids {
+            Ids::Unordered(ids) => ids.release(cursor, out),
+            Ids::Consecutive { held } => {
+                while let Some((first, last)) = held.first_entry().zip(cursor.id)
+                    && *first.key() <= last.saturating_add(1)
+                {
+                    let trade = first.remove();
+                    if trade.id > last {
+                        deliver(trade, cursor, out);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes the trades from an earlier cursor onwards, oldest first.
+    pub fn fetched(&mut self, trades: &[Trade], out: &mut Vec<Event>) {
+        let start = match &self.ids {
+            Ids::Unordered(Unordered { first: Some(first), .. }) => *first,
+            _ => self.cursor,
+        };
+        let skipped = trades.iter().position(|trade| Some(trade.id) == start.id).map_or(0, |index| index + 1);
+        for trade in &trades[skipped..] {
+            match (&mut self.ids, self.cursor.id) {
+                (Ids::Consecutive { .. }, Some(_)) => self.streamed(*trade, 0, out),
+                _ if trade.time < start.time => {}
+                (Ids::Consecutive { .. }, None) => deliver(*trade, &mut self.cursor, out),
+                (Ids::Unordered(ids), _) => ids.deliver(*trade, &mut self.cursor, out),
+            }
+        }
+        self.release(out);
+    }
+
+    /// Marks the hole as a gap, and goes on with what was held behind it.
+    pub fn give_up(&mut self, out: &mut Vec<Event>) {
+        while self.has_hole() {
+            out.push(Event::gap(self.venue, Topic { channel: Channel::Trades, symbol: self.symbol }));
+            match &mut self.ids {
+                Ids::Consecutive { held } => {
+                    held.pop_first().into_iter().for_each(|(_, trade)| deliver(trade, &mut self.cursor, out));
+                }
+                Ids::Unordered(ids) => {
+                    let Some((&socket, trades)) = ids.held.first_key_value() else { break };
+                    // What lies in the gap stays there, or it would come after newer trades.
+                    ids.first = trades.first().map(|trade| Cursor { id: Some(trade.id), time: trade.time });
+                    ids.join(socket, &mut self.cursor, out);
+                }
+            }
+            self.release(out);
+        }
+    }
+
+    /// Too much was missed to fetch. Marks a gap, and begins again from what is held or else from `now`.
+    pub fn skip_to(&mut self, now: Timestamp, out: &mut Vec<Event>) {
+        if self.has_hole() {
+            return self.give_up(out);
+        }
+        out.push(Event::gap(self.venue, Topic { channel: Channel::Trades, symbol: self.symbol }));
+        match &mut self.ids {
+            Ids::Unordered(ids) => ids.first = None,
+            Ids::Consecutive { .. } => {}
+        }
+        (self.cursor, self.unsure) = (Cursor { id: None, time: now.max(self.cursor.time) }, true);
+    }
+}

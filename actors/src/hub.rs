@@ -1,0 +1,256 @@
+//! Starts and stops a runtime's threads: one for each venue and strategy, telemetry, and the stores.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use actix::{Actor, Addr, Supervised, System};
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+use tracing::subscriber::NoSubscriber;
+
+use crate::client::Client;
+use crate::events::Events;
+use crate::inbox::Inbox;
+use crate::limit::Caller;
+pub use crate::orders::Caps;
+pub use crate::setup::{KeySetup, VenueSetup};
+use crate::site::{Commons, Site, SiteHandle};
+use crate::store::{Clock, Finish, Journal, Store, StoreError, Worker};
+use crate::strategy::{Host, Strategy};
+use crate::supervisor::{Author, End, Supervisor};
+use crate::telemetry::{self, Status, Telemetry};
+use crate::topic::intern;
+pub use crate::transport::{Resolver, system_resolver};
+
+/// How long a stop waits for the strategies' callbacks to return.
+const STRATEGY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Makes a strategy, at the start and again after each crash.
+pub type Factory = Box<dyn FnMut() -> Box<dyn Strategy> + Send>;
+
+/// Everything that a hub is started with.
+pub struct Setup {
+    /// The venues.
+    pub venues: Vec<VenueSetup>,
+    /// Where spend and bans are kept.
+    pub store: Box<dyn Store>,
+    /// Where orders are kept.
+    pub journal: Box<dyn Journal>,
+    /// Callers' shares of the quota, by lower-case name; 1 for any other.
+    pub shares: HashMap<String, f64>,
+    /// How host names are resolved.
+    pub resolver: Resolver,
+}
+
+/// Why a hub wants to be stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// A strategy asked for it.
+    Asked,
+    /// Every strategy has been given up.
+    AllFailed,
+}
+
+/// The running actors. Dropping it stops them in order.
+pub struct Hub {
+    sites: Arc<[SiteHandle]>,
+    clock: Clock,
+    shares: HashMap<String, f64>,
+    supervisor: Supervisor,
+    status: Arc<Mutex<Status>>,
+    ending: Arc<watch::Sender<Option<Ending>>>,
+    working: Arc<Mutex<usize>>,
+    inboxes: Mutex<Vec<Weak<Inbox>>>,
+    strategies: Vec<Stoppable>,
+    venues: Vec<Stoppable>,
+    services: Vec<Stoppable>,
+    workers: Vec<Finish>,
+}
+
+/// A thread with an actix system. Dropping `stop` tells it to finish.
+struct Stoppable {
+    stop: Option<oneshot::Sender<()>>,
+    thread: JoinHandle<()>,
+}
+
+fn thread_error(error: std::io::Error) -> StoreError {
+    StoreError(format!("a thread cannot be started: {error}"))
+}
+
+fn spawn(
+    name: &str,
+    body: impl AsyncFnOnce(oneshot::Receiver<()>) + Send + 'static,
+) -> Result<Stoppable, StoreError> {
+    let (stop, stopped) = oneshot::channel();
+    // Our threads log to wherever the thread that started them does.
+    let logs =
+        tracing::dispatcher::get_default(|logs| Some(logs.clone()).filter(|logs| !logs.is::<NoSubscriber>()));
+    let thread = thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
+        let _logs = logs.as_ref().map(tracing::dispatcher::set_default);
+        System::new().block_on(body(stopped));
+    });
+    Ok(Stoppable { stop: Some(stop), thread: thread.map_err(thread_error)? })
+}
+
+impl Hub {
+    /// Starts every venue, once its stored spend and bans are loaded. It blocks for that long.
+    pub fn start(setup: Setup) -> Result<Hub, StoreError> {
+        let clock = setup.store.clock();
+        let (store, finish_store) = Worker::start("moorline-store", setup.store).map_err(thread_error)?;
+        let (journal, finish_journal) =
+            Worker::start("moorline-journal", setup.journal).map_err(thread_error)?;
+        let (reporter, notes) = telemetry::channel();
+        let supervisor = Supervisor::new(reporter.clone());
+        let mut hub = Hub {
+            sites: Arc::default(),
+            clock,
+            shares: setup.shares,
+            supervisor: supervisor.clone(),
+            status: Arc::default(),
+            ending: Arc::default(),
+            working: Arc::default(),
+            inboxes: Mutex::default(),
+            strategies: Vec::new(),
+            venues: Vec::new(),
+            services: Vec::new(),
+            workers: vec![finish_store, finish_journal],
+        };
+        let commons = Commons {
+            store,
+            journal,
+            clock,
+            resolver: setup.resolver,
+            supervisor: supervisor.clone(),
+            reporter,
+        };
+        let status = hub.status.clone();
+        hub.services.push(spawn("moorline-telemetry", async move |stopped| {
+            supervisor.start("telemetry".into(), Telemetry::new(notes, status));
+            let _ = stopped.await;
+        })?);
+        let mut sites = Vec::new();
+        for venue in setup.venues {
+            let (commons, (report, started)) = (commons.clone(), mpsc::channel());
+            hub.venues.push(spawn(venue.name, async move |stopped| {
+                match Site::start(Arc::new(venue), commons).await {
+                    Ok((site, handle)) => {
+                        let _ = report.send(Ok(handle));
+                        let _ = stopped.await;
+                        site.stop().await;
+                    }
+                    Err(error) => drop(report.send(Err(error))),
+                }
+            })?);
+            sites.push(
+                started.recv().map_err(|_| StoreError("a venue's thread failed as it started".into()))??,
+            );
+        }
+        hub.sites = sites.into();
+        Ok(hub)
+    }
+
+    /// A way to use the venues under this name, and the events that it brings.
+    pub fn client(&self, name: &str) -> (Client, Events) {
+        let caller = Caller {
+            name: intern(name),
+            share: self.shares.get(&name.to_lowercase()).copied().unwrap_or(1.0),
+        };
+        let client = Client::new(caller, self.sites.clone(), self.clock, self.ending.clone());
+        let mut inboxes = self.inboxes.lock();
+        inboxes.retain(|inbox| inbox.strong_count() > 0);
+        inboxes.push(Arc::downgrade(client.inbox()));
+        (client.clone(), Events::new(client))
+    }
+
+    /// Runs each strategy as a supervised actor on a thread of its own.
+    pub fn start_strategies(&mut self, strategies: Vec<(String, Factory)>) -> Result<(), StoreError> {
+        *self.working.lock() += strategies.len();
+        for (name, factory) in strategies {
+            let ((client, events), supervisor) = (self.client(&name), self.supervisor.clone());
+            let (working, ending, actor) =
+                (self.working.clone(), self.ending.clone(), format!("strategy/{name}"));
+            self.strategies.push(spawn(&name, async move |stopped| {
+                let (_, life) = supervisor.supervise(
+                    actor.clone(),
+                    Author::User,
+                    Host::new(factory, client.clone(), events),
+                );
+                actix_rt::spawn(async move {
+                    let _ = stopped.await;
+                    supervisor.retire(&actor);
+                });
+                if life.await == End::Failed {
+                    client.abandon();
+                    let mut working = working.lock();
+                    *working -= 1;
+                    if *working == 0 {
+                        ending.send_replace(Some(Ending::AllFailed));
+                    }
+                }
+            })?);
+        }
+        Ok(())
+    }
+
+    /// Starts a user's own actor in the calling thread's actix system, and restarts it as a strategy would be.
+    pub fn supervise<A>(&self, name: &str, actor: A) -> Addr<A>
+    where
+        A: Actor<Context = actix::Context<A>> + Supervised,
+    {
+        let (address, life) = self.supervisor.supervise(format!("actor/{name}"), Author::User, actor);
+        actix_rt::spawn(life);
+        address
+    }
+
+    /// What telemetry has collected so far.
+    pub fn status(&self) -> Status {
+        self.status.lock().clone()
+    }
+
+    /// The names of the running actors.
+    pub fn actors(&self) -> Vec<String> {
+        self.supervisor.actors()
+    }
+
+    /// Makes an actor panic, as a fault drill. False if there is none of that name.
+    pub fn crash(&self, actor: &str) -> bool {
+        self.supervisor.crash(actor)
+    }
+
+    /// Ends when there is a reason to stop.
+    pub async fn ending(&self) -> Ending {
+        let ending = self.ending.subscribe().wait_for(Option::is_some).await.map(|ending| *ending);
+        ending.ok().flatten().unwrap_or(Ending::Asked)
+    }
+}
+
+fn stop(mut threads: Vec<Stoppable>, patience: Option<Duration>) {
+    threads.iter_mut().for_each(|thread| drop(thread.stop.take()));
+    let began = Instant::now();
+    for Stoppable { thread, .. } in threads {
+        while !thread.is_finished() && patience.is_some_and(|patience| began.elapsed() < patience) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        if thread.is_finished() || patience.is_none() {
+            let _ = thread.join();
+        } else {
+            tracing::warn!(
+                event = "strategy_stuck",
+                strategy = thread.thread().name(),
+                "stopping without it"
+            );
+        }
+    }
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        stop(std::mem::take(&mut self.strategies), Some(STRATEGY_PATIENCE));
+        stop(std::mem::take(&mut self.venues), None);
+        stop(std::mem::take(&mut self.services), None);
+        self.inboxes.lock().iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.close());
+        self.workers.drain(..).for_each(|finish| finish());
+    }
+}

@@ -1,0 +1,285 @@
+//! One window of one limit: what is held in it, what others spend, and how much a lane may use.
+//!
+//! A charge is held until the venue can no longer be counting it. On an aligned counter that is the
+//! end of the last window that the call can have touched; on any other, one window after the reply.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Lane;
+use super::holds::Holds;
+use super::record::{Award, Bid, HINDSIGHT, Usage, Waiting};
+use crate::time::{CLOCK_GRAIN, Time, VenueClock, micros};
+
+/// How far ahead of an even pace reads may run in an aligned window.
+const HEAD_START: f64 = 0.1;
+/// For how many windows unexplained spend is expected to come again.
+const WINDOWS_WATCHED: u32 = 10;
+const CUT: f64 = 0.7;
+const RECOVERY_PER_STEP: f64 = 0.02;
+
+/// The figures of a counter.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Rule {
+    pub max: u64,
+    /// The venue's own figure, which a user's override may be below.
+    pub venue_max: u64,
+    pub per: Duration,
+    pub aligned: bool,
+    pub reported: bool,
+    pub can_fall: bool,
+    pub utilization: f64,
+}
+
+/// What every counter of a venue needs to know at one moment.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Moment {
+    pub now: Time,
+    pub clock: Option<VenueClock>,
+}
+
+#[derive(Debug)]
+pub(super) struct Counter {
+    pub key: Arc<str>,
+    pub rule: Rule,
+    pub holds: Holds,
+    peers: Vec<Usage>,
+    credit: u64,
+    spare: u64,
+    share: u64,
+    /// What was spent of the standing share, beyond our credit, since the last bid.
+    debt: u64,
+    pub waiting: Option<Waiting>,
+    /// Unexplained spend and when it stops counting. Later entries are smaller.
+    outside: VecDeque<(Time, u64)>,
+    /// Windows in a row whose headers showed nobody else, and when the last began.
+    clean: (u32, Time),
+    /// When an evenly spaced backlog would have its next turn.
+    next_turn: Time,
+    /// What an unexpected throttle left of the allowance, and when.
+    cut: (f64, Time),
+}
+
+impl Counter {
+    pub fn new(key: Arc<str>, rule: Rule) -> Counter {
+        Counter {
+            key,
+            rule,
+            holds: Holds::default(),
+            peers: Vec::new(),
+            credit: 0,
+            spare: 0,
+            share: 0,
+            debt: 0,
+            waiting: None,
+            outside: VecDeque::new(),
+            clean: (0, Time(0)),
+            next_turn: Time(0),
+            cut: (1.0, Time(0)),
+        }
+    }
+
+    pub fn aligned_to(&self, at: Moment) -> Option<VenueClock> {
+        at.clock.filter(|_| self.rule.aligned)
+    }
+
+    /// When a call that had arrived by `arrived` stops counting.
+    pub fn expiry(&self, arrived: Time, at: Moment) -> Time {
+        // Rounding up keeps a window to some 200 holds, however many calls it admits.
+        let grain = (micros(self.rule.per) / 200).max(1);
+        let rolling = Time(((arrived + self.rule.per + CLOCK_GRAIN).0 / grain + 1) * grain);
+        self.aligned_to(at)
+            .map_or(rolling, |clock| clock.window_end(clock.latest(arrived), self.rule.per).min(rolling))
+    }
+
+    fn allowance(&self, now: Time) -> u64 {
+        let step = self.rule.per.clamp(Duration::from_secs(5), Duration::from_secs(60));
+        let recovered = (self.cut.0 + RECOVERY_PER_STEP * (now - self.cut.1).div_duration_f64(step)).min(1.0);
+        ((self.rule.max as f64 * self.rule.utilization * recovered + 1e-9) as u64).max(1)
+    }
+
+    pub fn cut(&mut self, now: Time) {
+        let left = self.allowance(now) as f64 / (self.rule.max as f64 * self.rule.utilization);
+        self.cut = (left.min(1.0) * CUT, now);
+    }
+
+    /// The most unexplained spend that still counted at `at`.
+    fn outside(&self, at: Time) -> u64 {
+        let seen = self.outside.iter().copied().chain(self.peers.iter().filter_map(|peer| peer.outside));
+        seen.filter(|(until, _)| *until > at).map(|(_, amount)| amount).max().unwrap_or(0)
+    }
+
+    /// The total, over all of Moorline's processes, that a call of this lane may bring the counter to.
+    fn ceiling(&self, lane: Lane, cost: u64, at: Moment) -> u64 {
+        let outside = self.outside(at.now);
+        let hard = self.rule.max.saturating_sub(outside);
+        let allowance = self.allowance(at.now);
+        let ordinary = allowance.saturating_sub(outside);
+        let soft = match (lane, self.aligned_to(at)) {
+            (Lane::Cancel, _) => hard,
+            (Lane::Order, _) => ordinary,
+            (_, Some(clock)) => {
+                let per = micros(self.rule.per);
+                let elapsed = clock.earliest(at.now).rem_euclid(per) as f64 / per as f64;
+                let paced = (allowance as f64 * (elapsed + HEAD_START).min(1.0)) as u64;
+                // Light traffic does not wait for a neighbour who is ahead of the pace.
+                paced.saturating_sub(outside).max((allowance as f64 * HEAD_START) as u64).min(ordinary)
+            }
+            (_, None) => {
+                allowance.saturating_sub(self.outside(at.now - self.rule.per * (WINDOWS_WATCHED - 1)))
+            }
+        };
+        // One call a window always fits, beside the shares that idle processes keep.
+        let idle: u64 = self.peers.iter().map(|peer| peer.share).sum();
+        soft.max(cost + idle).min(hard)
+    }
+
+    /// Whether the call fits, as far as this process knows.
+    pub fn fits(&self, lane: Lane, cost: u64, open: u64, at: Moment) -> bool {
+        let peers: u64 = self.peers.iter().map(|peer| peer.footprint(at.now)).sum();
+        peers + self.holds.total(at.now) + open + cost <= self.ceiling(lane, cost, at)
+    }
+
+    /// The earliest at which settled spend alone leaves room for `cost`.
+    pub fn room_at(&self, lane: Lane, cost: u64, now: Time) -> Time {
+        let mut holds: Vec<_> = self.every_hold(now).collect();
+        holds.sort_unstable();
+        let bound = if lane == Lane::Cancel { self.rule.max } else { self.allowance(Time::NEVER).max(cost) };
+        let mut excess = (holds.iter().map(|(_, cost)| cost).sum::<u64>() + cost).saturating_sub(bound);
+        let mut free_at = now;
+        for (until, cost) in holds {
+            if excess > 0 {
+                (free_at, excess) = (until, excess.saturating_sub(cost));
+            }
+        }
+        free_at
+    }
+
+    fn every_hold(&self, now: Time) -> impl Iterator<Item = (Time, u64)> + '_ {
+        self.holds.after(now).chain(self.peers.iter().flat_map(move |peer| peer.holds.after(now)))
+    }
+
+    /// When to look again at a call that does not fit. Pacing and recovery free quota gradually.
+    pub fn next_change(&self, now: Time) -> Time {
+        let step = (self.rule.per / 100).clamp(Duration::from_millis(5), Duration::from_millis(50));
+        self.every_hold(now).map(|(until, _)| until).fold(now + step, Time::min)
+    }
+
+    /// Until headers have shown that nobody else is there, a burst could collide with a neighbour.
+    fn is_spaced(&self, lane: Lane, at: Moment) -> bool {
+        lane.is_read()
+            && self.rule.reported
+            && self.aligned_to(at).is_none()
+            && self.clean.0 < WINDOWS_WATCHED
+    }
+
+    /// When a read may go, if it must wait for its turn in an evenly spaced backlog.
+    pub fn spaced_until(&self, lane: Lane, at: Moment) -> Option<Time> {
+        Some(self.next_turn - self.rule.per / 4).filter(|turn| *turn > at.now && self.is_spaced(lane, at))
+    }
+
+    /// What is on record for us to spend, apart from `spare`.
+    fn recorded(&self, fresh: bool, open: u64, now: Time) -> u64 {
+        let credit = if fresh { self.credit } else { self.credit.min(self.share) };
+        credit.max(self.share.saturating_sub(self.holds.total(now) + open))
+    }
+
+    pub fn has_credit(&self, lane: Lane, cost: u64, fresh: bool, open: u64, now: Time) -> bool {
+        cost <= self.recorded(fresh, open, now) + if lane == Lane::Cancel { self.spare } else { 0 }
+    }
+
+    pub fn spend(&mut self, lane: Lane, cost: u64, fresh: bool, open: u64, at: Moment) {
+        let ordinary = cost.min(self.recorded(fresh, open, at.now));
+        let credit = if fresh { self.credit } else { self.credit.min(self.share) };
+        self.spare = self.spare.saturating_sub(cost - ordinary);
+        self.debt += ordinary.saturating_sub(credit);
+        self.credit = credit.saturating_sub(ordinary);
+        self.waiting = None;
+        if self.is_spaced(lane, at) {
+            let rate = self.ceiling(lane, cost, at).max(1);
+            self.next_turn = self.next_turn.max(at.now) + self.rule.per.mul_f64(cost as f64 / rate as f64);
+        }
+    }
+
+    /// Takes a header's figure for a call sent at `sent`. Returns the spend that we cannot explain.
+    ///
+    /// `alone` says that no other call of ours overlapped it, so the figure cannot have been overtaken.
+    pub fn correct(&mut self, left: u64, sent: Time, alone: bool, open: u64, at: Moment) -> u64 {
+        let until = match self.aligned_to(at) {
+            Some(clock) => clock.window_end(clock.earliest(sent), self.rule.per),
+            None => at.now + self.rule.per,
+        };
+        if until <= at.now || sent < at.now - HINDSIGHT {
+            return 0;
+        }
+        let ours = self.holds.total(sent) + open;
+        let peers: u64 = self.peers.iter().map(|peer| peer.holds.total(sent) + peer.open + peer.credit).sum();
+        let unexplained = self.rule.max.saturating_sub(left).saturating_sub(ours + peers);
+        let one_window = self.aligned_to(at).is_some() && self.expiry(at.now, at) <= until;
+        if self.rule.can_fall && alone && one_window && self.peers.iter().all(|peer| peer.open == 0) {
+            self.outside.clear();
+            self.holds.release(at.now, ours.saturating_sub(self.rule.venue_max.saturating_sub(left)));
+        }
+        if unexplained > 0 {
+            let horizon = at.now - self.rule.per * WINDOWS_WATCHED;
+            self.outside.retain(|&(end, amount)| end > horizon && (amount > unexplained || end > until));
+            self.outside.push_back((until, unexplained));
+            self.clean = (0, at.now);
+        } else if at.now >= self.clean.1 + self.rule.per {
+            self.clean = (self.clean.0.saturating_add(1), at.now);
+        }
+        unexplained
+    }
+
+    /// The venue's clock has become known, or has stepped.
+    pub fn realign(&mut self, first_time: bool, at: Moment) {
+        let Some(clock) = self.aligned_to(at) else { return };
+        let per = self.rule.per;
+        let new_end = |until: Time| match first_time {
+            true => clock.window_end(clock.latest(until - per), per).min(until),
+            false => clock.window_end(clock.latest(at.now), per).max(until),
+        };
+        self.holds.retime(at.now, new_end);
+        self.outside
+            .iter_mut()
+            .filter(|(until, _)| *until > at.now)
+            .for_each(|(until, _)| *until = new_end(*until));
+    }
+
+    /// Gives up what we do not need, and says what we have and want. With no `processes`, we keep nothing.
+    pub fn bid(&mut self, open: u64, queued: u64, processes: u64, timeout: Duration, at: Moment) -> Bid {
+        let allowance = self.allowance(at.now);
+        let of_half = |amount: u64| amount.checked_div(2 * processes).unwrap_or(0);
+        // A dead process's share counts as spent for a window, so long windows get a smaller one.
+        let ten_seconds = (allowance as f64 * 10.0 / self.rule.per.as_secs_f64()) as u64;
+        let wanted_share = (allowance / 50).min(ten_seconds).max(1).min(of_half(allowance));
+        let wanted_spare = of_half(self.rule.max.saturating_sub(allowance)).min(wanted_share);
+        let wanted = self.waiting.map_or(0, |waiting| queued.min(self.rule.max / 10).max(waiting.cost));
+        self.share = self.share.min(wanted_share);
+        self.spare = self.spare.min(wanted_spare);
+        self.credit = self.credit.min(wanted.max(self.share));
+        self.debt = 0;
+        self.holds.forget_before(at.now - HINDSIGHT);
+        let usage = Usage {
+            holds: self.holds.clone(),
+            open,
+            credit: self.credit,
+            share: self.share,
+            spare: self.spare,
+            linger: micros(2 * timeout + self.rule.per + CLOCK_GRAIN).unsigned_abs(),
+            lapses: Time(0),
+            outside: self.outside.iter().copied().find(|(until, _)| *until > at.now),
+            waiting: self.waiting,
+        };
+        let ceiling = self.waiting.map_or(0, |waiting| self.ceiling(waiting.lane, waiting.cost, at));
+        let (key, max) = (self.key.to_string(), self.rule.max);
+        Bid { key, usage, wanted, ceiling, wanted_share, wanted_spare, allowance, max }
+    }
+
+    pub fn receive(&mut self, award: Award) {
+        self.credit += award.credit.saturating_sub(self.debt);
+        self.spare += award.spare;
+        (self.share, self.peers) = (award.share, award.peers);
+    }
+}

@@ -1,0 +1,106 @@
+//! Throttles and bans: who must stay silent, until when, and who goes first afterwards.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backoff::doubling;
+use crate::time::Time;
+
+/// No venue bans for longer, so a longer stated wait is a garbled one.
+const LONGEST: Duration = Duration::from_secs(3 * 86_400);
+/// A ban within this time of the last one is a repeat.
+const BAN_REMEMBERED: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Pause {
+    until: Time,
+    /// Bans in a row; zero for a mere throttle.
+    bans: u32,
+}
+
+impl Pause {
+    pub fn merge(self, other: Pause) -> Pause {
+        Pause { until: self.until.max(other.until), bans: self.bans.max(other.bans) }
+    }
+
+    pub fn is_remembered(self, now: Time) -> bool {
+        now < self.until + if self.bans > 0 { BAN_REMEMBERED } else { Duration::ZERO }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Probe {
+    Needed,
+    Out(u64),
+    Passed,
+}
+
+/// Pauses by key: a scope such as `ip`, or a meter such as `ip/ticker`.
+#[derive(Debug, Default)]
+pub(super) struct Pauses(BTreeMap<String, (Pause, Probe)>);
+
+impl Pauses {
+    pub fn merge(&mut self, key: &str, pause: Pause) {
+        let known = self.0.get(key).map(|(known, _)| *known);
+        let merged = known.map_or(pause, |known| known.merge(pause));
+        if known != Some(merged) {
+            self.0.insert(
+                key.to_owned(),
+                (merged, if merged.bans > 0 { Probe::Needed } else { Probe::Passed }),
+            );
+        }
+    }
+
+    /// Starts or extends a pause, and returns its end. A ban of unstated length doubles `usual`.
+    pub fn impose(
+        &mut self,
+        key: &str,
+        ban: bool,
+        stated: Option<Duration>,
+        usual: Duration,
+        now: Time,
+    ) -> Time {
+        let earlier = self.0.get(key).map(|(pause, _)| *pause).filter(|pause| pause.is_remembered(now));
+        // Replies that were already on their way tell of the same ban.
+        let repeat = earlier.map_or(1, |pause| (pause.bans + u32::from(pause.until <= now)).max(1));
+        let bans = if ban { repeat } else { 0 };
+        let until = now + stated.unwrap_or(doubling(usual, LONGEST, bans)).min(LONGEST);
+        self.merge(key, Pause { until, bans });
+        self.until([key], now).unwrap_or(until)
+    }
+
+    /// The end of the longest pause in force on any of these keys.
+    pub fn until<'a>(&self, keys: impl IntoIterator<Item = &'a str>, now: Time) -> Option<Time> {
+        keys.into_iter()
+            .filter_map(|key| self.0.get(key))
+            .map(|(pause, _)| pause.until)
+            .filter(|end| *end > now)
+            .max()
+    }
+
+    /// Whether a ban has ended and the one call that tests it has not yet come back.
+    pub fn awaits_probe<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> bool {
+        keys.into_iter().any(|key| matches!(self.0.get(key), Some((_, Probe::Out(_)))))
+    }
+
+    pub fn granted<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>, ticket: u64) {
+        for key in keys {
+            if let Some((_, probe @ Probe::Needed)) = self.0.get_mut(key) {
+                *probe = Probe::Out(ticket);
+            }
+        }
+    }
+
+    pub fn settled(&mut self, ticket: u64, answered: bool) {
+        for (_, probe) in self.0.values_mut().filter(|(_, probe)| *probe == Probe::Out(ticket)) {
+            *probe = if answered { Probe::Passed } else { Probe::Needed };
+        }
+    }
+
+    pub fn remembered(&mut self, now: Time) -> BTreeMap<String, Pause> {
+        self.0.retain(|_, (pause, _)| pause.is_remembered(now));
+        self.0.iter().map(|(key, (pause, _))| (key.clone(), *pause)).collect()
+    }
+}

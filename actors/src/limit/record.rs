@@ -1,0 +1,219 @@
+//! What the processes that share a venue's limits keep in the store, and the one change that they make to it.
+//!
+//! A process puts quota on record as *credit* before it spends it, so the record is always an upper
+//! bound of what the venue has seen, whenever the process dies.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::holds::Holds;
+use super::pauses::Pause;
+use super::{Lane, USE_BY};
+use crate::store::Transaction;
+use crate::time::Time;
+use crate::venue::Announced;
+
+/// A waiting process that has been silent this long loses its place.
+const PLACE_KEPT: Duration = Duration::from_millis(300);
+/// Ended holds are kept this long, to explain the headers of replies that were on their way.
+pub(super) const HINDSIGHT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Record {
+    pauses: BTreeMap<String, Pause>,
+    announced: Vec<Announced>,
+    processes: BTreeMap<String, Process>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Process {
+    seen: Time,
+    gone: bool,
+    counters: BTreeMap<String, Usage>,
+}
+
+/// One process's part of one counter.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Usage {
+    #[serde(skip_serializing_if = "Holds::is_empty")]
+    pub holds: Holds,
+    /// The cost of calls that await a reply.
+    pub open: u64,
+    /// What it may spend without asking. All but `share` of it lapses.
+    pub credit: u64,
+    /// The standing share: it may always hold this much, even while it cannot reach the store.
+    pub share: u64,
+    /// Credit from the margin, for cancels alone.
+    pub spare: u64,
+    /// How long a call that is never settled can count after it was granted, in microseconds.
+    pub linger: u64,
+    /// When `open` and `credit` stop counting, unless the process is heard from again.
+    pub lapses: Time,
+    /// Spend outside Moorline that a header showed it, and until when that counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<(Time, u64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Waiting>,
+}
+
+/// A place in the line for one counter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Waiting {
+    pub lane: Lane,
+    pub since: Time,
+    pub cost: u64,
+}
+
+impl Usage {
+    /// What others must leave free at `at`, apart from `spare`.
+    pub fn footprint(&self, at: Time) -> u64 {
+        let unsettled = if at < self.lapses { self.open + self.credit } else { self.credit.min(self.share) };
+        self.share.max(self.holds.total(at) + unsettled)
+    }
+
+    /// The process is dead. Whatever it could have spent unrecorded now counts as spent.
+    fn bury(&mut self, now: Time) {
+        let standing = self.share + self.spare;
+        self.holds.add(self.lapses, self.open + self.credit.saturating_sub(self.share));
+        self.holds.add(now + Duration::from_micros(self.linger), standing);
+        *self = Usage { holds: std::mem::take(&mut self.holds), outside: self.outside, ..Usage::default() };
+    }
+}
+
+/// What a process has of one counter, and what it asks for.
+#[derive(Debug, Clone)]
+pub(super) struct Bid {
+    pub key: String,
+    pub usage: Usage,
+    /// The credit that its waiting calls could use, and the total that their lane may reach.
+    pub wanted: u64,
+    pub ceiling: u64,
+    pub wanted_share: u64,
+    pub wanted_spare: u64,
+    pub allowance: u64,
+    pub max: u64,
+}
+
+/// One process's side of a change to the record.
+#[derive(Debug, Clone)]
+pub(crate) struct Claim {
+    pub(super) bids: Vec<Bid>,
+    pub(super) pauses: BTreeMap<String, Pause>,
+    pub(super) announced: Option<Vec<Announced>>,
+    /// Whether it carries a new pause.
+    pub durable: bool,
+    pub(super) leaving: bool,
+}
+
+/// What a bid was given.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Award {
+    pub credit: u64,
+    pub spare: u64,
+    pub share: u64,
+    pub peers: Vec<Usage>,
+}
+
+/// The store's answer to a claim.
+#[derive(Debug, Clone)]
+pub(crate) struct Settlement {
+    pub(super) at: Time,
+    pub(super) awards: BTreeMap<String, Award>,
+    pub(super) pauses: BTreeMap<String, Pause>,
+    pub(super) announced: Vec<Announced>,
+    pub(super) processes: u64,
+    pub(super) halted: bool,
+}
+
+/// Applies a claim to the stored record. Returns the record's new text.
+pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String, Settlement), String> {
+    let now = store.now;
+    let mut record: Record =
+        store.record.map_or(Ok(Record::default()), serde_json::from_str).map_err(|e| e.to_string())?;
+    // Counters that this process no longer has, after the venue changed its limits, go with its old entry.
+    record.processes.remove(store.process);
+    record.processes.retain(|name, process| {
+        if !process.gone && !(store.is_alive)(name) {
+            process.gone = true;
+            process.counters.values_mut().for_each(|usage| usage.bury(now));
+        }
+        if process.gone {
+            process.counters.retain(|_, usage| {
+                usage.holds.forget_before(now - HINDSIGHT);
+                !usage.holds.is_empty() || usage.outside.is_some_and(|(until, _)| until > now)
+            });
+        }
+        !process.gone || !process.counters.is_empty()
+    });
+    for (key, pause) in &claim.pauses {
+        let kept = record.pauses.entry(key.clone()).or_insert(*pause);
+        *kept = kept.merge(*pause);
+    }
+    record.pauses.retain(|_, pause| pause.is_remembered(now));
+    if let Some(announced) = &claim.announced {
+        record.announced.clone_from(announced);
+    }
+
+    let mut own = Process { seen: now, gone: claim.leaving, counters: BTreeMap::new() };
+    let mut awards = BTreeMap::new();
+    for bid in &claim.bids {
+        let peers = record.processes.values().filter_map(|process| {
+            let usage = process.counters.get(&bid.key)?;
+            Some(Usage {
+                waiting: usage.waiting.filter(|_| now < process.seen + PLACE_KEPT),
+                ..usage.clone()
+            })
+        });
+        let (mut usage, award) = award(bid, peers.collect(), now);
+        if claim.leaving {
+            usage.bury(now);
+        }
+        own.counters.insert(bid.key.clone(), usage);
+        awards.insert(bid.key.clone(), award);
+    }
+    record.processes.insert(store.process.to_owned(), own);
+
+    let text = serde_json::to_string(&record).map_err(|error| error.to_string())?;
+    let processes = record.processes.values().filter(|process| !process.gone).count() as u64;
+    let Record { pauses, announced, .. } = record;
+    Ok((text, Settlement { at: now, awards, pauses, announced, processes, halted: store.halted }))
+}
+
+fn award(bid: &Bid, peers: Vec<Usage>, now: Time) -> (Usage, Award) {
+    let mut usage =
+        Usage { lapses: now + 2 * USE_BY + Duration::from_micros(bid.usage.linger), ..bid.usage.clone() };
+    let taken: u64 = peers.iter().map(|peer| peer.footprint(now)).sum();
+    let spares = usage.spare + peers.iter().map(|peer| peer.spare).sum::<u64>();
+    let most = bid.max.saturating_sub(spares);
+    let spent = usage.holds.total(now) + usage.open;
+    // Only those ahead in the line are left room. Without a place, we are behind all of them.
+    let ahead = peers
+        .iter()
+        .filter_map(|peer| peer.waiting)
+        .filter(|theirs| usage.waiting.is_none_or(|ours| *theirs < ours));
+    let owed: u64 = ahead.map(|theirs| theirs.cost).sum();
+    let contested = peers.iter().any(|peer| peer.waiting.is_some());
+
+    if let Some(waiting) = usage.waiting {
+        let room = bid.ceiling.min(most).saturating_sub(taken + owed + spent);
+        // Less than the first call needs would only lie idle.
+        if room >= waiting.cost {
+            usage.credit = usage.credit.max(room.min(if contested { waiting.cost } else { bid.wanted }));
+        }
+        usage.waiting = Some(waiting).filter(|waiting| usage.credit < waiting.cost);
+    }
+    let ordinary_room = bid.allowance.min(most).saturating_sub(taken);
+    usage.share = usage.share.max(bid.wanted_share.min(ordinary_room));
+    if !contested {
+        usage.credit = usage.credit.max(usage.share.min(ordinary_room.saturating_sub(spent)));
+    }
+    let free = most.saturating_sub(taken + owed + usage.footprint(now));
+    usage.spare += bid.wanted_spare.saturating_sub(usage.spare).min(free);
+
+    let (credit, spare) = (usage.credit - bid.usage.credit, usage.spare - bid.usage.spare);
+    let award = Award { credit, spare, share: usage.share, peers };
+    (usage, award)
+}

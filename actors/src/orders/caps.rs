@@ -1,0 +1,132 @@
+//! Caps that stop a runaway strategy, for typed orders and raw requests alike.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use rust_decimal::Decimal;
+use tokio::sync::Mutex;
+
+use super::desk::Desk;
+use super::journal::{Allowance, JournalWrite};
+use super::market::current_quote;
+use super::{Amount, NewOrder, OrderId, OrderKind};
+use crate::error::{CallError, NotSent};
+use crate::pipeline::Rest;
+use crate::request::Request;
+use crate::time::Time;
+use crate::topic::intern;
+
+/// A list of open orders is good for this long, and may lack the orders of this long before it.
+const LISTING_AGE: Duration = Duration::from_secs(5);
+
+/// Limits that the user sets on one credential. Values are by quote currency; once any is set, an
+/// order in another currency is refused.
+#[derive(Debug, Clone, Default)]
+pub struct Caps {
+    /// The most that one order may be worth.
+    pub order_value: BTreeMap<String, Decimal>,
+    /// The most that the orders of one `period` may be worth together.
+    pub period_value: BTreeMap<String, Decimal>,
+    /// The length of that period.
+    pub period: Duration,
+    /// The most orders that may be open.
+    pub open_orders: Option<u64>,
+}
+
+/// Raw requests leave no journal entry, so the orders that they place are counted at the venue.
+#[derive(Default)]
+pub(super) struct RawOrders {
+    /// When the venue was last asked, and how many open orders were not in any journal.
+    listing: Mutex<Option<(Time, u64)>>,
+    admitted: RefCell<VecDeque<Time>>,
+    turn: Mutex<()>,
+}
+
+impl Desk {
+    /// Checks one order's value, and says what the journal must check across processes.
+    pub(super) async fn allowance(
+        &self,
+        rest: &Rest,
+        order: Option<&NewOrder>,
+    ) -> Result<Allowance, NotSent> {
+        let caps = &self.key.caps;
+        let mut allowance = Allowance::default();
+        if caps.order_value.is_empty() && caps.period_value.is_empty() && caps.open_orders.is_none() {
+            return Ok(allowance);
+        }
+        let order = order.ok_or_else(|| {
+            NotSent::OverCap("this credential has caps, and this request is not one plain order that can be checked against them".into())
+        })?;
+        if let Some(most) = caps.open_orders {
+            allowance.open_orders =
+                Some((most, self.unjournaled(rest).await.map_err(CallError::before_sending)?));
+        }
+        if caps.order_value.is_empty() && caps.period_value.is_empty() {
+            return Ok(allowance);
+        }
+        let symbol = intern(&order.symbol);
+        let currency = self.directory.instrument(symbol).await.map_err(CallError::before_sending)?.quote;
+        let market = async || current_quote(rest, symbol).await.map_err(CallError::before_sending);
+        let value = match order.kind {
+            OrderKind::Spend(Amount(amount)) => amount,
+            OrderKind::Limit { size, price } if order.side == crate::Side::Buy => size.saturating_mul(price),
+            // A sell with a low limit trades at the market's price, so the limit says nothing of its worth.
+            OrderKind::Limit { size, price } => size.saturating_mul(price.max(market().await?.bid)),
+            OrderKind::Market { size } => {
+                market().await.map(|quote| size.saturating_mul(quote.ask.max(quote.bid)))?
+            }
+        };
+        let cap = |table: &BTreeMap<String, Decimal>, name: &str| match table.get(&currency) {
+            None if !table.is_empty() => Err(NotSent::OverCap(format!(
+                "`{name}` has no figure for {currency}; add one to trade in it"
+            ))),
+            cap => Ok(cap.copied()),
+        };
+        if let Some(most) =
+            cap(&caps.order_value, "max_order_value")?.filter(|most| value > *most || value <= Decimal::ZERO)
+        {
+            return Err(NotSent::OverCap(format!(
+                "it is worth {} {currency}, and `max_order_value` is {most}",
+                value.normalize()
+            )));
+        }
+        allowance.value = cap(&caps.period_value, "max_period_value")?
+            .map(|most| (currency.clone(), value.abs(), most, caps.period));
+        Ok(allowance)
+    }
+
+    /// How many orders may be open that no journal knows of.
+    async fn unjournaled(&self, rest: &Rest) -> Result<u64, CallError> {
+        let mut listing = self.raw.listing.lock().await;
+        let Some((mut asked, mut count)) = *listing else { return Ok(0) };
+        let might_be_open = count > 0 || !self.raw.admitted.borrow().is_empty() || asked == Time(0);
+        if might_be_open && rest.now() >= asked + LISTING_AGE {
+            asked = rest.now();
+            let open = self.market.open_orders(rest, None).await?;
+            count = open
+                .iter()
+                .filter(|report| !report.client_id.as_deref().is_some_and(OrderId::looks_like_ours))
+                .count() as u64;
+            *listing = Some((asked, count));
+            self.raw.admitted.borrow_mut().retain(|admitted| *admitted + LISTING_AGE > asked);
+        }
+        Ok(count + self.raw.admitted.borrow().len() as u64)
+    }
+
+    /// Lets a raw request that may place an order go on, unless a halt, a cap or the journal forbids it.
+    pub async fn admit_raw(&self, rest: &Rest, request: &Request) -> Result<(), NotSent> {
+        let counted = self.key.caps.open_orders.is_some();
+        // One at a time, or a burst would all see the same count.
+        let _turn = if counted { Some(self.raw.turn.lock().await) } else { None };
+        self.raw.listing.lock().await.get_or_insert((Time(0), 0));
+        let mut names: Vec<_> = request.params().iter().map(|(name, _)| name).collect();
+        names.sort_unstable();
+        let unambiguous = names.windows(2).all(|pair| pair[0] != pair[1]);
+        let order = rest.pipeline.setup.venue.read_order_request(request).filter(|_| unambiguous);
+        let allowance = self.allowance(rest, order.as_ref()).await?;
+        self.scribe.write(JournalWrite::Admit(self.owner(rest.caller.name), None, allowance)).await?;
+        self.raw.admitted.borrow_mut().extend(counted.then(|| rest.now()));
+        Ok(())
+    }
+}

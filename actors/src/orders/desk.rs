@@ -1,0 +1,299 @@
+//! Carries out the tracker's steps for one credential, and listens to its private stream.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Addr;
+use futures_util::future::try_join_all;
+use tokio::sync::Notify;
+
+use super::caps::RawOrders;
+use super::journal::{Journal, JournalWrite, Owner, Scribe};
+use super::market::Market;
+use super::tracker::{Step, Tracker};
+use super::{OrderId, OrderState, Orders, Report};
+use crate::connection::{Dialer, Happening, Line};
+use crate::error::FeedError;
+use crate::event::{Event, FeedState};
+use crate::hub::KeySetup;
+use crate::inbox::Inbox;
+use crate::limit::{Caller, Lane};
+use crate::pipeline::Rest;
+use crate::reference::Directory;
+use crate::site::FeedHandle;
+use crate::store::{StoreError, Worker};
+use crate::topic::{Channel, Topic};
+use crate::venue::Item;
+
+const ORDERS: Topic = Topic { channel: Channel::Orders, symbol: "" };
+/// The share of each limit that polling for orders may use.
+const SWEEP_SHARE: f64 = 0.2;
+/// With open orders on more symbols than this, one call lists them all.
+const SYMBOLS_LISTED_SINGLY: usize = 8;
+
+/// Someone who places orders.
+#[derive(Clone)]
+pub(crate) struct Party {
+    pub inbox: Arc<Inbox>,
+    pub caller: Caller,
+}
+
+pub(super) struct Holder {
+    pub party: Party,
+    pub owner: Owner,
+    /// Whether it has been handed its earlier orders, and may trade.
+    pub ready: bool,
+}
+
+pub(crate) struct Desk {
+    pub(super) rest: Rest,
+    pub(super) key: Arc<KeySetup>,
+    pub(super) directory: Rc<Directory>,
+    pub(super) market: Market,
+    pub(super) tracker: RefCell<Tracker>,
+    pub(super) scribe: Rc<Scribe>,
+    pub(super) holders: RefCell<Vec<Holder>>,
+    pub(super) withdrawals: RefCell<HashMap<OrderId, Rc<Notify>>>,
+    pub(super) raw: RawOrders,
+    pub(super) address: OnceCell<Addr<Orders>>,
+    sweeps: Rest,
+    dialer: Dialer,
+    line: OnceCell<Rc<Line>>,
+    state: RefCell<(FeedState, Option<FeedError>)>,
+    /// Subscribers to `orders`, and their symbols; none means all.
+    watchers: RefCell<Vec<(Arc<Inbox>, BTreeSet<&'static str>)>>,
+    changed: Notify,
+}
+
+impl Desk {
+    pub fn new(
+        dialer: Dialer,
+        key: Arc<KeySetup>,
+        directory: Rc<Directory>,
+        journal: Worker<dyn Journal>,
+        feed: FeedHandle,
+    ) -> Desk {
+        let setup = dialer.rest.pipeline.setup.clone();
+        let rest = Rest::new(dialer.rest.pipeline.clone(), Caller::equal("(orders)"), Some(key.clone()));
+        Desk {
+            tracker: RefCell::new(Tracker::new(setup.name, key.name, setup.profile.settle_after)),
+            market: Market::new(&setup, feed),
+            sweeps: rest.paced(SWEEP_SHARE),
+            dialer: Dialer { rest: rest.clone(), ..dialer },
+            // Finding out what became of an order must not wait behind a download.
+            rest: rest.in_lane(Lane::Order, Duration::MAX),
+            key,
+            directory,
+            scribe: Scribe::new(journal),
+            holders: RefCell::default(),
+            withdrawals: RefCell::default(),
+            raw: RawOrders::default(),
+            address: OnceCell::new(),
+            line: OnceCell::new(),
+            state: RefCell::new((FeedState::Connecting, None)),
+            watchers: RefCell::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(super) fn owner(&self, strategy: &str) -> Owner {
+        let setup = &self.rest.pipeline.setup;
+        let mode = if setup.dry_run { " dry run" } else { "" };
+        let account = format!("{} {}{mode}", setup.record, self.key.account);
+        Owner { account, strategy: format!("{}#{strategy}", setup.settings_file) }
+    }
+
+    pub(super) async fn until(&self, holds: impl Fn() -> bool) {
+        while !holds() {
+            self.changed.notified().await;
+        }
+    }
+
+    /// Runs a task that is not tied to the actor's life, and then acts on what it has changed.
+    pub(super) fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Rc<Desk>) + 'static) {
+        let desk = self.clone();
+        actix_rt::spawn(async move {
+            task(&desk).await;
+            desk.act();
+        });
+    }
+
+    pub(super) fn find_holder(&self, inbox: &Arc<Inbox>) -> Option<usize> {
+        self.holders.borrow().iter().position(|holder| Arc::ptr_eq(&holder.party.inbox, inbox))
+    }
+
+    /// Begins handing a party its open orders and missed fills. Returns its number.
+    pub(super) fn begin_recovery(self: &Rc<Self>, party: Party) -> usize {
+        let owner = self.owner(party.caller.name);
+        let index = self.find_holder(&party.inbox).unwrap_or_else(|| {
+            self.holders.borrow_mut().push(Holder { party, owner: owner.clone(), ready: false });
+            self.holders.borrow().len() - 1
+        });
+        self.holders.borrow_mut()[index].ready = false;
+        self.listen();
+        self.spawn(async move |desk| {
+            loop {
+                let owner = owner.clone();
+                let adopted = desk.scribe.journal.run(move |journal| {
+                    let read = |entry: super::journal::Entry| match serde_json::from_str(&entry.body) {
+                        Ok(saved) => Ok((OrderId(entry.id.into()), saved)),
+                        Err(error) => Err(StoreError(format!("the journal's entry for order {} is damaged: {error}", entry.id))),
+                    };
+                    journal.adopt(&owner)?.into_iter().map(read).collect()
+                });
+                match adopted.await {
+                    Ok(adopted) => return desk.tracker.borrow_mut().handle_recovery(index, adopted, desk.rest.now()),
+                    Err(error) => tracing::error!(event = "journal_failed", %error, "a strategy cannot trade until its orders are read"),
+                }
+                tokio::time::sleep(Duration::from_secs(10)).await;
+            }
+        });
+        index
+    }
+
+    /// Opens the private stream, unless it is open.
+    fn listen(&self) {
+        match self.address.get() {
+            Some(address) if !self.rest.pipeline.setup.dry_run => drop(self.line.get_or_init(|| {
+                let name = format!("{}/connection/{}", self.rest.venue(), self.key.name);
+                self.dialer.start(name, 0, [ORDERS].into(), address.clone().recipient())
+            })),
+            _ => self.announce(FeedState::Live, None),
+        }
+    }
+
+    pub fn watch(&self, inbox: Arc<Inbox>, symbols: Option<BTreeSet<&'static str>>) {
+        self.watchers.borrow_mut().retain(|(known, _)| !Arc::ptr_eq(known, &inbox));
+        if let Some(symbols) = symbols {
+            self.listen();
+            let (state, error) = self.state.borrow().clone();
+            inbox.push_one(Event::feed(self.rest.venue(), ORDERS, state, error));
+            self.watchers.borrow_mut().push((inbox, symbols));
+        }
+    }
+
+    fn broadcast(&self, event: &Event) {
+        self.holders.borrow().iter().for_each(|holder| holder.party.inbox.push_one(event.clone()));
+        let watchers = self.watchers.borrow();
+        watchers
+            .iter()
+            .filter(|(inbox, _)| self.find_holder(inbox).is_none())
+            .for_each(|(inbox, _)| inbox.push_one(event.clone()));
+    }
+
+    fn announce(&self, state: FeedState, error: Option<FeedError>) {
+        let (was, _) = self.state.replace((state, error.clone()));
+        if was != state {
+            self.tracker.borrow_mut().handle_stream(state == FeedState::Live, self.rest.now());
+            if was == FeedState::Live {
+                self.broadcast(&Event::gap(self.rest.venue(), ORDERS));
+            }
+            self.broadcast(&Event::feed(self.rest.venue(), ORDERS, state, error));
+        }
+    }
+
+    pub(super) fn hear(&self, what: Happening) {
+        match what {
+            Happening::Confirmed(_) => self.announce(FeedState::Live, None),
+            Happening::Down => self.announce(FeedState::Fallback, None),
+            Happening::Refused(cause) => {
+                self.announce(FeedState::Failed, Some(FeedError::BadCredential(cause)))
+            }
+            Happening::Garbled => self.tracker.borrow_mut().handle_stream(true, self.rest.now()),
+            Happening::Opened | Happening::ShutdownNotice => {}
+            Happening::Items(items) => {
+                for item in items {
+                    if let Item::Report(report) = item {
+                        self.report(*report);
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn report(&self, report: Report) {
+        let order = Arc::new(report.to_order(self.rest.venue(), self.key.name));
+        let owner = self.tracker.borrow_mut().handle_report(report, self.rest.now());
+        for (inbox, symbols) in self.watchers.borrow().iter() {
+            if (symbols.is_empty() || symbols.contains(order.symbol))
+                && (owner.is_none() || owner != self.find_holder(inbox))
+            {
+                inbox.push_one(Event::Order(order.clone()));
+            }
+        }
+    }
+
+    pub(super) fn act(self: &Rc<Self>) {
+        let steps = self.tracker.borrow_mut().poll(self.rest.now());
+        steps.into_iter().for_each(|step| self.carry_out(step));
+        self.changed.notify_waiters();
+    }
+
+    fn carry_out(self: &Rc<Self>, step: Step) {
+        let owner_of = |index: usize| self.holders.borrow()[index].owner.clone();
+        match step {
+            Step::Tell { owner, mut events } => {
+                events.iter().for_each(log_doubt);
+                self.holders.borrow()[owner].party.inbox.push(&mut events);
+            }
+            Step::Replay { owner, mut events } => {
+                events.iter().for_each(log_doubt);
+                let holder = &mut self.holders.borrow_mut()[owner];
+                holder.party.inbox.take_orders(|event| event.desk() == Some((self.rest.venue(), self.key.name)));
+                holder.party.inbox.push(&mut events);
+                holder.ready = true;
+            }
+            Step::Save { owner, entry } => drop(self.scribe.write(JournalWrite::Update(owner_of(owner), entry))),
+            Step::Forget { owner, id } => drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string()))),
+            Step::Withdraw(id) => self.withdrawals.borrow().get(&id).into_iter().for_each(|signal| signal.notify_one()),
+            Step::Query { id, search, asked } => self.spawn(async move |desk| {
+                let result = desk.market.look_up(&desk.rest, &search).await;
+                desk.tracker.borrow_mut().handle_queried(&id, result, asked, desk.rest.now());
+            }),
+            Step::Cancel { id, symbol, venue_id } => self.spawn(async move |desk| {
+                let result = desk.market.cancel(&desk.rest, symbol, &venue_id).await;
+                if let Err(error) = &result {
+                    tracing::warn!(event = "cancel_failed", venue = desk.rest.venue(), order = %id, %error, "will try again");
+                }
+                desk.tracker.borrow_mut().handle_cancelled(&id, result, desk.rest.now());
+            }),
+            Step::Sweep { symbols, expected } => self.spawn(async move |desk| {
+                let lists = if symbols.len() > SYMBOLS_LISTED_SINGLY { vec![None] } else { symbols.into_iter().map(Some).collect() };
+                let listed = try_join_all(lists.into_iter().map(|symbol| desk.market.open_orders(&desk.sweeps, symbol))).await;
+                desk.tracker.borrow_mut().handle_swept(expected, listed.ok().map(|lists| lists.concat()), desk.rest.now());
+            }),
+        }
+    }
+
+    /// Lets placements and cancels finish, for at most `patience`, and then closes the stream.
+    pub async fn close(self: &Rc<Self>, patience: Duration) {
+        let holders = self.holders.borrow().len();
+        (0..holders).for_each(|holder| self.exit(holder));
+        self.act();
+        if tokio::time::timeout(patience, self.until(|| !self.tracker.borrow().is_writing())).await.is_err() {
+            let (venue, credential) = (self.rest.venue(), self.key.name);
+            tracing::error!(
+                event = "orders_left",
+                venue,
+                credential,
+                "stopping with orders or cancels unconfirmed; see `moorline order open`"
+            );
+        }
+        self.line.get().into_iter().for_each(|line| line.close());
+        while self.scribe.is_busy() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+}
+
+fn log_doubt(event: &Event) {
+    if let Event::Order(order) = event
+        && order.state == OrderState::Unknown
+    {
+        let cause = order.error.as_ref().map(ToString::to_string);
+        tracing::warn!(event = "order_unknown", venue = order.venue, symbol = order.symbol, order = %order.id, cause, "finding out what became of it");
+    }
+}

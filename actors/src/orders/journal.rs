@@ -1,0 +1,110 @@
+//! The seam behind which orders outlive a crash, and the batching of writes to it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rust_decimal::Decimal;
+use tokio::sync::oneshot;
+
+use crate::error::NotSent;
+use crate::store::{StoreError, Worker};
+
+/// Whose an entry is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Owner {
+    /// The venue's kind and address, and the account. A dry run has one of its own.
+    pub account: String,
+    /// The settings file and the strategy.
+    pub strategy: String,
+}
+
+/// One order in the journal.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// The order's id.
+    pub id: String,
+    /// What the owner needs to carry on with it.
+    pub body: String,
+    /// Whether it may be open at the venue.
+    pub open: bool,
+}
+
+/// The caps that a new order must stay within, over every process that uses the journal.
+#[derive(Debug, Clone, Default)]
+pub struct Allowance {
+    /// The cap on open orders, and how many are open that the journal does not know of.
+    pub open_orders: Option<(u64, u64)>,
+    /// The order's currency and value, and the cap on the sum of values in a period.
+    pub value: Option<(String, Decimal, Decimal, Duration)>,
+}
+
+/// A change to the journal.
+#[derive(Debug, Clone)]
+pub enum JournalWrite {
+    /// Admits a new order, unless orders are halted or a cap forbids it. A raw request has no entry.
+    Admit(Owner, Option<Entry>, Allowance),
+    /// Replaces an entry.
+    Update(Owner, Entry),
+    /// Removes the entry with this id.
+    Remove(Owner, String),
+}
+
+/// Keeps orders on disk.
+pub trait Journal: Send {
+    /// Takes over the owner's entries from processes that have ended.
+    fn adopt(&mut self, owner: &Owner) -> Result<Vec<Entry>, StoreError>;
+
+    /// Applies all of these with one sync, and answers each in turn.
+    fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError>;
+}
+
+type Receipt = oneshot::Sender<Result<(), NotSent>>;
+
+/// Gathers the writes that come while one sync is under way into the next.
+pub(super) struct Scribe {
+    pub journal: Worker<dyn Journal>,
+    waiting: RefCell<Vec<(JournalWrite, Receipt)>>,
+    busy: Cell<bool>,
+    complained: Cell<Option<Instant>>,
+}
+
+impl Scribe {
+    pub fn new(journal: Worker<dyn Journal>) -> Rc<Scribe> {
+        Rc::new(Scribe {
+            journal,
+            waiting: RefCell::default(),
+            busy: Cell::new(false),
+            complained: Cell::new(None),
+        })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy.get()
+    }
+
+    /// The write is queued at once, whether or not the future is awaited.
+    pub fn write(self: &Rc<Self>, write: JournalWrite) -> impl Future<Output = Result<(), NotSent>> + use<> {
+        let (receipt, answer) = oneshot::channel();
+        self.waiting.borrow_mut().push((write, receipt));
+        if !self.busy.replace(true) {
+            actix_rt::spawn(self.clone().drain());
+        }
+        async { answer.await.unwrap_or(Err(NotSent::Stopped)) }
+    }
+
+    async fn drain(self: Rc<Self>) {
+        while !self.waiting.borrow().is_empty() {
+            let (writes, receipts): (Vec<_>, Vec<_>) = self.waiting.take().into_iter().unzip();
+            let answers = self.journal.run(move |journal| journal.write(&writes)).await.unwrap_or_else(|error| {
+                if self.complained.get().is_none_or(|last| last.elapsed() > Duration::from_secs(60)) {
+                    self.complained.set(Some(Instant::now()));
+                    tracing::error!(event = "journal_failed", %error, "no new order is sent until the journal can be written");
+                }
+                vec![Err(NotSent::Journal(error.0)); receipts.len()]
+            });
+            receipts.into_iter().zip(answers).for_each(|(receipt, answer)| _ = receipt.send(answer));
+        }
+        self.busy.set(false);
+    }
+}

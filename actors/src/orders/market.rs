@@ -1,0 +1,136 @@
+//! Where a desk's orders go: to the venue, or in a dry run to a pretend account.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, VecDeque};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::desk::Desk;
+use super::paper::Account;
+use super::{Balance, Instrument, NewOrder, OrderId, Report};
+use crate::error::CallError;
+use crate::event::{Event, FeedState, Latest, Quote};
+use crate::feed::Interest;
+use crate::hub::VenueSetup;
+use crate::inbox::Inbox;
+use crate::pipeline::Rest;
+use crate::site::FeedHandle;
+use crate::topic::{Channel, Topic};
+use crate::venue::Search;
+
+pub(super) enum Market {
+    Venue,
+    Paper(Box<Paper>),
+}
+
+pub(super) struct Paper {
+    account: RefCell<Account>,
+    feed: FeedHandle,
+    quotes: Arc<Inbox>,
+    subscribed: RefCell<BTreeSet<Topic>>,
+}
+
+pub(super) async fn current_quote(rest: &Rest, symbol: &'static str) -> Result<Quote, CallError> {
+    match rest.pipeline.setup.venue.poll(rest, Channel::Quotes, &[symbol]).await?.first() {
+        Some(Event::Quote(quote)) => Ok(*quote),
+        _ => Err(CallError::BadReply(format!("it holds no quote for {symbol}"))),
+    }
+}
+
+impl Paper {
+    pub async fn place(
+        &self,
+        rest: &Rest,
+        order: &NewOrder,
+        id: &OrderId,
+        instrument: &Instrument,
+    ) -> Result<Report, CallError> {
+        let topic = Topic { channel: Channel::Quotes, symbol: instrument.symbol };
+        if self.subscribed.borrow_mut().insert(topic) {
+            self.feed.actor.do_send(Interest::Subscribe {
+                inbox: self.quotes.clone(),
+                topics: vec![topic],
+                warm_up: 0,
+            });
+        }
+        let latest = self.feed.rules.lock().latest(topic, rest.now());
+        let quote = match latest {
+            Some(Latest { event: Event::Quote(quote), state: FeedState::Live, .. }) => quote,
+            _ => current_quote(rest, topic.symbol).await.map_err(CallError::before_sending)?,
+        };
+        self.account.borrow_mut().place(order, id, instrument, &quote)
+    }
+}
+
+impl Market {
+    pub fn new(setup: &VenueSetup, feed: FeedHandle) -> Market {
+        if !setup.dry_run {
+            return Market::Venue;
+        }
+        let account = RefCell::new(Account::new(&setup.profile.dry_run_balances, setup.venue.usual_fee()));
+        Market::Paper(Box::new(Paper {
+            account,
+            feed,
+            quotes: Arc::default(),
+            subscribed: RefCell::default(),
+        }))
+    }
+
+    pub async fn cancel(
+        &self,
+        rest: &Rest,
+        symbol: &'static str,
+        id: &str,
+    ) -> Result<Option<Report>, CallError> {
+        match self {
+            Market::Venue => rest.pipeline.setup.venue.cancel(rest, symbol, id).await,
+            Market::Paper(paper) => Ok(paper.account.borrow_mut().cancel(id)),
+        }
+    }
+
+    pub async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
+        match self {
+            Market::Venue => rest.pipeline.setup.venue.cancel_many(rest, symbols).await,
+            Market::Paper(_) => Ok(()),
+        }
+    }
+
+    pub async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
+        match self {
+            Market::Venue => rest.pipeline.setup.venue.look_up(rest, search).await,
+            Market::Paper(paper) => Ok(paper.account.borrow().look_up(search)),
+        }
+    }
+
+    pub async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
+        match self {
+            Market::Venue => rest.pipeline.setup.venue.open_orders(rest, symbol).await,
+            Market::Paper(paper) => Ok(paper.account.borrow().open_orders(symbol)),
+        }
+    }
+
+    pub async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
+        match self {
+            Market::Venue => rest.pipeline.setup.venue.balances(rest).await,
+            Market::Paper(paper) => Ok(paper.account.borrow().balances()),
+        }
+    }
+}
+
+impl Desk {
+    /// In a dry run, fills resting orders as the live quotes reach them.
+    pub(super) async fn match_on_paper(self: Rc<Self>) {
+        let Market::Paper(paper) = &self.market else { return };
+        let mut batch = VecDeque::new();
+        while poll_fn(|cx| paper.quotes.poll_take(&mut batch, cx)).await {
+            for event in batch.drain(..) {
+                if let Event::Quote(quote) = event {
+                    let filled = paper.account.borrow_mut().cross(&quote);
+                    filled.into_iter().for_each(|report| self.report(report));
+                }
+            }
+            self.act();
+        }
+    }
+}

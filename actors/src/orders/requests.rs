@@ -1,0 +1,257 @@
+//! What strategies ask of a desk: placing, cancelling and reading orders.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use super::desk::{Desk, Party};
+use super::journal::JournalWrite;
+use super::market::Market;
+use super::tracked::Saved;
+use super::tracker::entry;
+use super::{Balance, NewOrder, Order, OrderId, Report};
+use crate::backoff::doubling;
+use crate::error::{CallError, NotSent, Refusal};
+use crate::event::Event;
+use crate::inbox::Inbox;
+use crate::limit::Caller;
+use crate::pipeline::Rest;
+use crate::profile::{Action, Price};
+use crate::time::Time;
+use crate::topic::intern;
+use crate::venue::Search;
+
+/// An order that was placed elsewhere is cancelled and looked up this often before we give up on it.
+const FOREIGN_CANCEL_TRIES: u32 = 12;
+
+impl Desk {
+    fn rest_for(&self, caller: Caller) -> Rest {
+        Rest::new(self.rest.pipeline.clone(), caller, Some(self.key.clone()))
+    }
+
+    fn to_order(&self, report: &Report) -> Order {
+        let order = report.to_order(self.rest.venue(), self.key.name);
+        let label = self.tracker.borrow().order(&order.id).map(|tracked| tracked.label).unwrap_or_default();
+        Order { label, ..order }
+    }
+
+    /// Ends once the party's open orders and missed fills are in its inbox.
+    pub fn recover(self: &Rc<Self>, party: Party) -> impl Future<Output = ()> + use<> {
+        let (desk, index) = (self.clone(), self.begin_recovery(party));
+        async move { desk.until(|| desk.holders.borrow()[index].ready).await }
+    }
+
+    pub fn acknowledge(&self, inbox: &Arc<Inbox>, event: &Event) {
+        if let Some(owner) = self.find_holder(inbox) {
+            self.tracker.borrow_mut().handle_acknowledged(owner, event);
+        }
+    }
+
+    /// Why this credential can place no order at all, if it cannot.
+    pub fn forbids_trading(&self) -> Option<NotSent> {
+        let setup = &self.rest.pipeline.setup;
+        let order = Price { action: Action::Order, signed: true, ..Price::default() };
+        setup.permits(&order, Some(&self.key)).err().filter(|_| !setup.dry_run)
+    }
+
+    pub fn place(self: &Rc<Self>, party: Party, id: OrderId, order: NewOrder, asked: Time) {
+        if let Some(reason) = self.forbids_trading() {
+            return party.inbox.push_one(order.refused(self.rest.venue(), id, reason));
+        }
+        let rest = self.rest_for(party.caller);
+        let holder = self.find_holder(&party.inbox).unwrap_or_else(|| self.begin_recovery(party));
+        let deadline = asked + order.deadline;
+        let sent_by = deadline + rest.pipeline.setup.profile.timeout;
+        let saved =
+            Saved { order, placed: Timestamp::now(), sent_by, venue_id: None, acknowledged: BTreeSet::new() };
+        let withdrawn = Rc::new(Notify::new());
+        self.withdrawals.borrow_mut().insert(id.clone(), withdrawn.clone());
+        self.tracker.borrow_mut().handle_new(id.clone(), holder, saved.clone());
+        self.spawn(async move |desk| {
+            let result = desk.send(&rest, holder, &id, &saved, deadline, &withdrawn).await;
+            desk.withdrawals.borrow_mut().remove(&id);
+            desk.tracker.borrow_mut().handle_placed(&id, result, rest.now());
+        });
+    }
+
+    /// Checks an order, puts it in the journal, and only then lets it ask for a permit.
+    async fn send(
+        &self,
+        rest: &Rest,
+        holder: usize,
+        id: &OrderId,
+        saved: &Saved,
+        deadline: Time,
+        withdrawn: &Notify,
+    ) -> Result<Report, CallError> {
+        let (order, venue) = (&saved.order, &rest.pipeline.setup.venue);
+        let admit = async {
+            self.tracker.borrow_mut().handle_held(id, true);
+            self.until(|| self.holders.borrow()[holder].ready).await;
+            self.tracker.borrow_mut().handle_held(id, false);
+            let instrument =
+                self.directory.instrument(intern(&order.symbol)).await.map_err(CallError::before_sending)?;
+            instrument.check(order)?;
+            let request = venue.order_request(order, id.as_str())?;
+            if let Some((name, _)) = order.fields.iter().find(|(name, _)| request.value(name).is_some()) {
+                return Err(NotSent::Invalid(format!("the field `{name}` is one that Moorline sets")));
+            }
+            let request =
+                order.fields.iter().fold(request, |request, (name, value)| request.param(name, value));
+            let allowance = self.allowance(rest, Some(order)).await?;
+            let owner = self.holders.borrow()[holder].owner.clone();
+            self.scribe.write(JournalWrite::Admit(owner, Some(entry(id, saved, true)), allowance)).await?;
+            Ok((request, instrument))
+        };
+        let (request, instrument) = tokio::select! {
+            biased;
+            () = withdrawn.notified() => Err(NotSent::Withdrawn),
+            () = rest.pipeline.ledger.clock.sleep_until(deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
+            admitted = admit => admitted,
+        }?;
+        if let Market::Paper(paper) = &self.market {
+            return paper.place(rest, order, id, &instrument).await;
+        }
+        let (_, mut call) = rest.prepare(&request)?;
+        call.deadline = deadline;
+        let response = rest.write(request, true, &call, withdrawn.notified()).await?;
+        // The venue took it, so a reply that we cannot read leaves the outcome unknown.
+        venue.read_placed(&response).map_err(|error| CallError::Unknown(error.to_string()))
+    }
+
+    pub fn cancel(&self, id: &OrderId) {
+        self.tracker.borrow_mut().handle_cancel(id, self.rest.now());
+    }
+
+    /// Cancels the unfinished orders that `chosen` picks by holder and symbol, and returns them.
+    fn cancel_tracked(&self, chosen: impl Fn(usize, &str) -> bool) -> Vec<OrderId> {
+        let tracker = self.tracker.borrow();
+        let ids: Vec<_> = tracker
+            .unfinished()
+            .filter(|(holder, _, symbol)| chosen(*holder, symbol))
+            .map(|(_, id, _)| id.clone())
+            .collect();
+        drop(tracker);
+        ids.iter().for_each(|id| self.cancel(id));
+        ids
+    }
+
+    pub(super) fn exit(&self, holder: usize) {
+        if self.key.cancel_on_exit {
+            self.cancel_tracked(|owner, _| owner == holder);
+        }
+    }
+
+    /// The party has failed for good.
+    pub fn abandon(&self, inbox: &Arc<Inbox>) {
+        self.find_holder(inbox).into_iter().for_each(|holder| self.exit(holder));
+    }
+
+    pub fn release(&self, inbox: &Arc<Inbox>) {
+        self.find_holder(inbox)
+            .into_iter()
+            .for_each(|holder| self.tracker.borrow_mut().handle_release(holder));
+    }
+
+    pub fn order(&self, id: &OrderId) -> Option<Order> {
+        self.tracker.borrow().order(id)
+    }
+
+    /// Returns how many orders there were to cancel.
+    pub fn cancel_all(
+        self: &Rc<Self>,
+        symbol: Option<&'static str>,
+    ) -> impl Future<Output = Result<usize, CallError>> + use<> {
+        let (desk, own) =
+            (self.clone(), self.cancel_tracked(|_, theirs| symbol.is_none_or(|symbol| symbol == theirs)));
+        async move {
+            desk.forbids_trading().map_or(Ok(()), Err)?;
+            let (market, rest) = (&desk.market, &desk.rest);
+            let mut foreign = market.open_orders(rest, symbol).await?;
+            foreign.retain(|report| {
+                desk.order(&desk.to_order(report).id).is_none_or(|order| !own.contains(&order.id))
+            });
+            let count = own.len() + foreign.len();
+            if !foreign.is_empty() {
+                let symbols: BTreeSet<_> = foreign.iter().map(|report| report.symbol).collect();
+                // Whatever the bulk call leaves, or fails at, is cancelled singly.
+                let _ = market.cancel_many(rest, &Vec::from_iter(symbols)).await;
+                let left: BTreeSet<_> = market
+                    .open_orders(rest, symbol)
+                    .await?
+                    .into_iter()
+                    .map(|report| (report.symbol, report.id))
+                    .collect();
+                foreign.retain(|report| left.contains(&(report.symbol, report.id.clone())));
+            }
+            let singly =
+                join_all(foreign.into_iter().map(|report| desk.cancel_by_venue_id(report.symbol, report.id)))
+                    .await;
+            desk.until(|| own.iter().all(|id| desk.order(id).is_none_or(|order| order.state.is_final())))
+                .await;
+            singly.into_iter().try_for_each(|result| result.map(drop)).map(|()| count)
+        }
+    }
+
+    pub async fn cancel_by_venue_id(&self, symbol: &'static str, id: String) -> Result<Order, CallError> {
+        let mut last = CallError::Unknown("the order is still open".into());
+        for tries in 1..=FOREIGN_CANCEL_TRIES {
+            let cancelled = self.market.cancel(&self.rest, symbol, &id).await;
+            let found = match cancelled {
+                Ok(Some(ref report)) if report.state.is_final() => Ok(Some(self.to_order(report))),
+                Err(
+                    error @ (CallError::NotSent(NotSent::Forbidden(_))
+                    | CallError::BadCredential(_)
+                    | CallError::Rejected(_)),
+                ) => {
+                    return Err(error);
+                }
+                _ => self.look_up(self.rest.caller, symbol, id.clone()).await,
+            };
+            match found {
+                Ok(Some(order)) if order.state.is_final() => return Ok(order),
+                Ok(None) if matches!(cancelled, Ok(None)) && tries > 3 => {
+                    let message = format!("there is no order {id} on {symbol}");
+                    return Err(CallError::Rejected(Refusal { status: 404, code: String::new(), message }));
+                }
+                Ok(_) => {}
+                Err(error) => last = error,
+            }
+            tokio::time::sleep(doubling(Duration::from_millis(200), Duration::from_secs(5), tries)).await;
+        }
+        Err(last)
+    }
+
+    pub async fn look_up(
+        &self,
+        caller: Caller,
+        symbol: &'static str,
+        id: String,
+    ) -> Result<Option<Order>, CallError> {
+        let search = Search { symbol, id: Some(id), client_id: String::new(), intent: None };
+        Ok(self.market.look_up(&self.rest_for(caller), &search).await?.map(|report| self.to_order(&report)))
+    }
+
+    pub async fn open_orders(
+        &self,
+        caller: Caller,
+        symbol: Option<&'static str>,
+    ) -> Result<Vec<Order>, CallError> {
+        Ok(self
+            .market
+            .open_orders(&self.rest_for(caller), symbol)
+            .await?
+            .iter()
+            .map(|report| self.to_order(report))
+            .collect())
+    }
+
+    pub async fn balances(&self, caller: Caller) -> Result<Vec<Balance>, CallError> {
+        self.market.balances(&self.rest_for(caller)).await
+    }
+}

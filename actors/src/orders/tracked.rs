@@ -1,0 +1,275 @@
+//! The life of one order: what is known of it, what its owner has been told, and what to ask next.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use super::{Execution, Fill, NewOrder, Order, OrderId, OrderState, Report};
+use crate::backoff::doubling;
+use crate::error::{CallError, NotSent};
+use crate::event::Event;
+use crate::time::Time;
+use crate::topic::intern;
+use crate::venue::Search;
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+/// The longest wait between queries while an order is in doubt, and after that.
+const EAGER_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// "No such order" must be the answer this often in a row.
+const DENIALS_NEEDED: u32 = 3;
+
+/// What the journal keeps of an order.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Saved {
+    pub order: NewOrder,
+    pub placed: Timestamp,
+    /// Until when, on the host's clock, it could still have been sent.
+    pub sent_by: Time,
+    pub venue_id: Option<String>,
+    /// Fills whose callback has returned.
+    pub acknowledged: BTreeSet<String>,
+}
+
+/// A question that is asked again, ever more slowly, until it is dropped.
+#[derive(Debug, Default)]
+pub(super) struct Errand {
+    due: Option<Time>,
+    out: bool,
+    tries: u32,
+}
+
+impl Errand {
+    pub fn by(&mut self, time: Time) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+
+    pub fn again(&mut self, longest: Duration, now: Time) {
+        self.tries = self.tries.saturating_add(1);
+        self.by(now + doubling(FIRST_RETRY, longest, self.tries));
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.due.is_some() || self.out
+    }
+
+    pub fn start(&mut self, now: Time) -> bool {
+        let starts = !self.out && self.due.take_if(|due| *due <= now).is_some();
+        self.out |= starts;
+        starts
+    }
+
+    pub fn returned(&mut self) {
+        self.out = false;
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Tracked {
+    pub id: OrderId,
+    pub owner: usize,
+    pub symbol: &'static str,
+    pub saved: Saved,
+    /// Whether its placement has yet to return.
+    pub sending: bool,
+    /// Whether it was placed during its owner's recovery, which it waits for and is no part of.
+    pub held: bool,
+    /// `None` until anything is known.
+    pub state: Option<OrderState>,
+    error: Option<CallError>,
+    fills: Vec<Execution>,
+    /// The most that any report has said was filled, and the final state that one has given.
+    reported_filled: Decimal,
+    reported_end: Option<OrderState>,
+    /// How many fills, and which state with how many fills, the owner has been sent.
+    told_fills: usize,
+    told: Option<(OrderState, usize)>,
+    pub end_acknowledged: bool,
+    /// Whether the venue has answered for it in this process's life.
+    pub confirmed: bool,
+    /// Until then, "no such order" proves nothing.
+    pub doubt_until: Time,
+    denials: u32,
+    pub query: Errand,
+    pub cancel: Errand,
+}
+
+impl Tracked {
+    pub fn new(id: OrderId, owner: usize, saved: Saved) -> Tracked {
+        Tracked {
+            id,
+            owner,
+            symbol: intern(&saved.order.symbol),
+            saved,
+            sending: false,
+            held: false,
+            state: None,
+            error: None,
+            fills: Vec::new(),
+            reported_filled: Decimal::ZERO,
+            reported_end: None,
+            told_fills: 0,
+            told: None,
+            end_acknowledged: false,
+            confirmed: false,
+            doubt_until: Time(0),
+            denials: 0,
+            query: Errand::default(),
+            cancel: Errand::default(),
+        }
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.state.is_some_and(OrderState::is_final)
+    }
+
+    fn filled(&self) -> Decimal {
+        self.fills.iter().fold(Decimal::ZERO, |sum, fill| sum.saturating_add(fill.size))
+    }
+
+    fn lacks_fills(&self) -> bool {
+        self.filled() < self.reported_filled
+    }
+
+    /// Whether it is still worth cancelling, and can be named to the venue.
+    pub fn is_cancellable(&self) -> bool {
+        self.saved.venue_id.is_some() && self.reported_end.is_none()
+    }
+
+    pub fn search(&self) -> Search {
+        let intent = Some((self.saved.order.clone(), self.saved.placed));
+        Search {
+            symbol: self.symbol,
+            id: self.saved.venue_id.clone(),
+            client_id: self.id.to_string(),
+            intent,
+        }
+    }
+
+    /// Takes a report from any source, in any order. Nothing that is known is ever taken back.
+    pub fn apply(&mut self, report: Report, now: Time) {
+        // The venue's word outranks our conclusion that it never got the order.
+        if self.is_final() && self.saved.venue_id.is_none() {
+            (self.state, self.end_acknowledged) = (None, false);
+        }
+        self.saved.venue_id = Some(report.id);
+        for fill in report.fills {
+            if !self.fills.iter().any(|known| known.id == fill.id) {
+                self.fills.push(fill);
+            }
+        }
+        self.reported_filled = self.reported_filled.max(report.filled);
+        self.reported_end = self.reported_end.or(Some(report.state).filter(|state| state.is_final()));
+        // The end is told only after every fill, so that a strategy's sums are right when it hears it.
+        if self.lacks_fills() {
+            self.query.by(now + FIRST_RETRY);
+        } else if !self.is_final() {
+            (self.state, self.error) = (Some(self.reported_end.unwrap_or(OrderState::Open)), None);
+            self.confirmed = true;
+        }
+        if self.is_final() {
+            (self.query.due, self.cancel.due) = (None, None);
+        }
+    }
+
+    /// Its placement failed, or may have. A report that came first counts for more.
+    pub fn failed(&mut self, error: CallError, settle_after: Duration, now: Time) {
+        if self.saved.venue_id.is_some() {
+            return;
+        }
+        self.state = Some(match error {
+            CallError::NotSent(_) => OrderState::NotSent,
+            CallError::Rejected(_) | CallError::Throttled { .. } | CallError::BadCredential(_) => {
+                OrderState::Rejected
+            }
+            _ => OrderState::Unknown,
+        });
+        self.error = Some(error);
+        if self.is_final() {
+            self.cancel.due = None;
+        } else {
+            self.doubt_until = now + settle_after;
+            self.query.again(EAGER_RETRY, now);
+        }
+    }
+
+    /// A query that was asked at `asked` has come back without a report: `denied`, or it failed.
+    pub fn not_found(&mut self, denied: bool, asked: Time, now: Time) {
+        self.denials = if denied { self.denials.saturating_add(1) } else { 0 };
+        if self.saved.venue_id.is_none() && self.denials >= DENIALS_NEEDED && asked >= self.doubt_until {
+            self.failed(NotSent::NeverArrived.into(), Duration::ZERO, now);
+        } else if !self.is_final() {
+            self.query
+                .again(if now < self.doubt_until + EAGER_RETRY { EAGER_RETRY } else { LONGEST_RETRY }, now);
+        }
+    }
+
+    /// A query has come back with a report, which has been applied.
+    pub fn found(&mut self, now: Time) {
+        self.denials = 0;
+        if self.lacks_fills() || (!self.is_final() && !self.saved.order.can_rest()) {
+            self.query.due = None;
+            self.query.again(LONGEST_RETRY, now);
+        } else {
+            self.query.tries = 0;
+        }
+    }
+
+    pub fn order(&self, venue: &'static str, credential: &'static str) -> Order {
+        let order = &self.saved.order;
+        Order {
+            venue,
+            credential,
+            symbol: self.symbol,
+            id: self.id.clone(),
+            venue_id: self.saved.venue_id.clone(),
+            side: order.side,
+            size: order.size(),
+            price: order.price(),
+            state: self.state.unwrap_or(OrderState::Unknown),
+            filled_size: self.filled(),
+            label: order.label.clone(),
+            error: self.error.clone(),
+        }
+    }
+
+    /// Forgets what was sent and not acknowledged, so that it is told again.
+    pub fn untell(&mut self) {
+        self.told_fills = 0;
+        self.told = self.told.filter(|_| self.end_acknowledged);
+    }
+
+    /// The events that the owner has not been sent: new fills, and then any change of state.
+    pub fn tell(&mut self, venue: &'static str, credential: &'static str, replayed: bool) -> Vec<Event> {
+        let untold =
+            self.fills[self.told_fills..].iter().filter(|fill| !self.saved.acknowledged.contains(&fill.id));
+        let fill = |fill: &Execution| Fill {
+            venue,
+            credential,
+            symbol: self.symbol,
+            order: self.id.clone(),
+            label: self.saved.order.label.clone(),
+            id: fill.id.clone(),
+            side: self.saved.order.side,
+            price: fill.price,
+            size: fill.size,
+            fee: fill.fee.clone(),
+            time: fill.time,
+            replayed,
+        };
+        let mut events: Vec<_> = untold.map(|untold| Event::Fill(Arc::new(fill(untold)))).collect();
+        self.told_fills = self.fills.len();
+        // After a restart the owner must hear of every order that may be out there.
+        let state = self.state.or(Some(OrderState::Unknown).filter(|_| replayed));
+        let now_told = state.map(|state| (state, self.fills.len()));
+        if now_told.is_some() && now_told != self.told {
+            self.told = now_told;
+            events.push(Event::Order(Arc::new(self.order(venue, credential))));
+        }
+        events
+    }
+}

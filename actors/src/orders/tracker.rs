@@ -1,0 +1,346 @@
+//! The rules for all of one credential's orders. They are given the time and do no I/O.
+//!
+//! After any input, the driver calls [`Tracker::poll`] and carries out the steps.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
+
+use super::journal::Entry;
+use super::tracked::{Saved, Tracked};
+use super::{Order, OrderId, OrderState, Report};
+use crate::error::CallError;
+use crate::event::Event;
+use crate::time::Time;
+use crate::venue::Search;
+
+/// Open orders are compared with the venue's list this often, while the stream is up and while it is not.
+const SWEEP_WHEN_LIVE: Duration = Duration::from_secs(30);
+const SWEEP_WHEN_DOWN: Duration = Duration::from_secs(1);
+/// Queries can trail the engine, so a catch-up is repeated after this long.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
+/// How long an order that cannot rest, or that was cancelled, may take to end before we ask.
+const PROMPTLY: Duration = Duration::from_secs(1);
+/// A recovery hands over whatever it has after this long beyond the settling time.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(30);
+/// This many ended orders are remembered, to recognise late and repeated reports.
+const ENDED_KEPT: usize = 10_000;
+
+#[derive(Debug)]
+pub(super) enum Step {
+    Tell {
+        owner: usize,
+        events: Vec<Event>,
+    },
+    /// The owner's recovery is over, and these replace any order events that still wait for it.
+    Replay {
+        owner: usize,
+        events: Vec<Event>,
+    },
+    Save {
+        owner: usize,
+        entry: Entry,
+    },
+    Forget {
+        owner: usize,
+        id: OrderId,
+    },
+    Withdraw(OrderId),
+    Query {
+        id: OrderId,
+        search: Search,
+        asked: Time,
+    },
+    Cancel {
+        id: OrderId,
+        symbol: &'static str,
+        venue_id: String,
+    },
+    Sweep {
+        symbols: BTreeSet<&'static str>,
+        expected: Vec<OrderId>,
+    },
+}
+
+pub(super) struct Tracker {
+    venue: &'static str,
+    credential: &'static str,
+    settle_after: Duration,
+    orders: HashMap<OrderId, Tracked>,
+    by_venue_id: HashMap<(&'static str, String), OrderId>,
+    /// Orders whose owner has not acknowledged their end, and those with an errand.
+    current: BTreeSet<OrderId>,
+    busy: BTreeSet<OrderId>,
+    ended: VecDeque<OrderId>,
+    /// Owners that hear nothing until their orders are accounted for, and when to stop waiting.
+    recovering: BTreeMap<usize, Time>,
+    live_since: Option<Time>,
+    sweep_at: Option<Time>,
+    steps: Vec<Step>,
+}
+
+pub(super) fn entry(id: &OrderId, saved: &Saved, open: bool) -> Entry {
+    Entry { id: id.to_string(), body: serde_json::to_string(saved).unwrap_or_default(), open }
+}
+
+impl Tracker {
+    pub fn new(venue: &'static str, credential: &'static str, settle_after: Duration) -> Tracker {
+        Tracker {
+            venue,
+            credential,
+            settle_after,
+            orders: HashMap::new(),
+            by_venue_id: HashMap::new(),
+            current: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            ended: VecDeque::new(),
+            recovering: BTreeMap::new(),
+            live_since: None,
+            sweep_at: Some(Time(0)),
+            steps: Vec::new(),
+        }
+    }
+
+    pub fn order(&self, id: &OrderId) -> Option<Order> {
+        self.orders.get(id).map(|tracked| tracked.order(self.venue, self.credential))
+    }
+
+    /// The orders that may be at the venue or on their way, with their owners.
+    pub fn unfinished(&self) -> impl Iterator<Item = (usize, &OrderId, &'static str)> {
+        let current = self.current.iter().filter_map(|id| self.orders.get(id));
+        current
+            .filter(|tracked| !tracked.is_final())
+            .map(|tracked| (tracked.owner, &tracked.id, tracked.symbol))
+    }
+
+    /// Whether a placement or a cancel is still under way.
+    pub fn is_writing(&self) -> bool {
+        let mut current = self.current.iter().filter_map(|id| self.orders.get(id));
+        current.any(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
+    }
+
+    /// Changes an order, and then does what follows from the change.
+    fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
+        let Some(tracked) = self.orders.get_mut(id) else { return };
+        let journaled = |tracked: &Tracked| {
+            (tracked.saved.venue_id.is_some(), tracked.saved.acknowledged.len(), tracked.is_final())
+        };
+        let before = journaled(tracked);
+        change(tracked);
+        let owner = tracked.owner;
+        if let Some(venue_id) = &tracked.saved.venue_id {
+            self.by_venue_id.entry((tracked.symbol, venue_id.clone())).or_insert_with(|| id.clone());
+        }
+        if tracked.query.is_pending() || tracked.cancel.is_pending() {
+            self.busy.insert(id.clone());
+        }
+        if !self.recovering.contains_key(&owner) {
+            let events = tracked.tell(self.venue, self.credential, false);
+            self.steps.extend((!events.is_empty()).then_some(Step::Tell { owner, events }));
+        }
+        if !tracked.end_acknowledged {
+            self.current.insert(id.clone());
+            if before != journaled(tracked) {
+                self.steps.push(Step::Save { owner, entry: entry(id, &tracked.saved, !tracked.is_final()) });
+            }
+        } else if self.current.remove(id) {
+            self.steps.push(Step::Forget { owner, id: id.clone() });
+            self.ended.push_back(id.clone());
+            if self.ended.len() > ENDED_KEPT
+                && let Some(oldest) = self.ended.pop_front().filter(|oldest| !self.current.contains(oldest))
+                && let Some(Tracked { symbol, saved: Saved { venue_id: Some(venue_id), .. }, .. }) =
+                    self.orders.remove(&oldest)
+            {
+                self.by_venue_id.remove(&(symbol, venue_id));
+            }
+        }
+    }
+
+    pub fn handle_new(&mut self, id: OrderId, owner: usize, saved: Saved) {
+        let mut tracked = Tracked::new(id.clone(), owner, saved);
+        tracked.sending = true;
+        self.orders.insert(id.clone(), tracked);
+        self.current.insert(id);
+    }
+
+    pub fn handle_held(&mut self, id: &OrderId, held: bool) {
+        self.orders.get_mut(id).into_iter().for_each(|tracked| tracked.held = held);
+    }
+
+    pub fn handle_placed(&mut self, id: &OrderId, result: Result<Report, CallError>, now: Time) {
+        let settle_after = self.settle_after;
+        self.with(id, |tracked| {
+            (tracked.sending, tracked.held) = (false, false);
+            match result {
+                Ok(report) => tracked.apply(report, now),
+                Err(error) => tracked.failed(error, settle_after, now),
+            }
+            if !tracked.is_final() && !tracked.saved.order.can_rest() {
+                tracked.query.by(now + PROMPTLY);
+            }
+        });
+    }
+
+    /// Returns the owner, if the order is one of ours.
+    pub fn handle_report(&mut self, report: Report, now: Time) -> Option<usize> {
+        let by_client_id = || report.client_id.as_deref().map(|id| OrderId(id.into()));
+        let id = self.by_venue_id.get(&(report.symbol, report.id.clone())).cloned().or_else(by_client_id)?;
+        let owner = self.orders.get(&id)?.owner;
+        self.with(&id, |tracked| tracked.apply(report, now));
+        Some(owner)
+    }
+
+    pub fn handle_queried(
+        &mut self,
+        id: &OrderId,
+        result: Result<Option<Report>, CallError>,
+        asked: Time,
+        now: Time,
+    ) {
+        self.with(id, |tracked| {
+            tracked.query.returned();
+            match result {
+                Ok(Some(report)) => {
+                    tracked.apply(report, now);
+                    tracked.found(now);
+                }
+                other => tracked.not_found(other.is_ok(), asked, now),
+            }
+        });
+    }
+
+    pub fn handle_cancel(&mut self, id: &OrderId, now: Time) {
+        if self.orders.get(id).is_some_and(|tracked| tracked.sending) {
+            self.steps.push(Step::Withdraw(id.clone()));
+        }
+        self.with(id, |tracked| {
+            if !tracked.is_final() && !tracked.cancel.is_pending() {
+                tracked.cancel.by(now);
+            }
+        });
+    }
+
+    pub fn handle_cancelled(&mut self, id: &OrderId, result: Result<Option<Report>, CallError>, now: Time) {
+        self.with(id, |tracked| {
+            tracked.cancel.returned();
+            let answered = result.is_ok();
+            result.ok().flatten().into_iter().for_each(|report| tracked.apply(report, now));
+            if !tracked.is_final() {
+                // An answer only says that it was accepted, or that the order was not open.
+                tracked.query.by(now + PROMPTLY / 5);
+                tracked.cancel.again(SWEEP_WHEN_LIVE, if answered { now + PROMPTLY } else { now });
+            }
+        });
+    }
+
+    /// `listed` is `None` if the sweep failed.
+    pub fn handle_swept(&mut self, expected: Vec<OrderId>, listed: Option<Vec<Report>>, now: Time) {
+        let settled = self.live_since.is_some_and(|since| now >= since + SECOND_LOOK) && listed.is_some();
+        let wait = if settled { SWEEP_WHEN_LIVE } else { SWEEP_WHEN_DOWN };
+        self.sweep_at = Some(self.sweep_at.map_or(now + wait, |asked| asked.min(now + wait)));
+        let Some(listed) = listed else { return };
+        let mut missing: BTreeSet<_> = expected.into_iter().collect();
+        for report in listed {
+            self.by_venue_id.get(&(report.symbol, report.id.clone())).map(|id| missing.remove(id));
+            self.handle_report(report, now);
+        }
+        for id in missing {
+            self.with(&id, |tracked| {
+                if !tracked.is_final() && !tracked.query.is_pending() {
+                    tracked.query.by(now);
+                }
+            });
+        }
+    }
+
+    /// The private stream has been confirmed, or has broken. Either way something may have been missed.
+    pub fn handle_stream(&mut self, live: bool, now: Time) {
+        self.live_since = live.then_some(now);
+        self.sweep_at =
+            Some(self.sweep_at.filter(|_| !live).map_or(now, |due| due.min(now + SWEEP_WHEN_DOWN)));
+    }
+
+    /// The owner's callback has returned for this event.
+    pub fn handle_acknowledged(&mut self, owner: usize, event: &Event) {
+        let owns = |id| self.orders.get(id).is_some_and(|tracked| tracked.owner == owner);
+        match event {
+            Event::Fill(fill) if owns(&fill.order) => {
+                self.with(&fill.order, |tracked| _ = tracked.saved.acknowledged.insert(fill.id.clone()));
+            }
+            Event::Order(order) if order.state.is_final() && owns(&order.id) => {
+                self.with(&order.id, |tracked| {
+                    tracked.end_acknowledged |= tracked.state == Some(order.state)
+                });
+            }
+            _ => {}
+        }
+    }
+
+    /// Holds back the owner's events until its orders, with those of a dead process, are accounted for.
+    pub fn handle_recovery(&mut self, owner: usize, adopted: Vec<(OrderId, Saved)>, now: Time) {
+        self.recovering.insert(owner, now + self.settle_after + RECOVERY_PATIENCE);
+        for (id, saved) in adopted {
+            let doubt_until = saved.sent_by.min(now) + self.settle_after;
+            self.orders.insert(id.clone(), Tracked::new(id.clone(), owner, saved));
+            self.with(&id, |tracked| {
+                tracked.doubt_until = doubt_until;
+                tracked.query.by(now);
+            });
+        }
+    }
+
+    /// The owner is gone, and does not want its orders back. Those still in doubt stay in the journal.
+    pub fn handle_release(&mut self, owner: usize) {
+        for id in self.current.clone() {
+            self.with(&id, |tracked| {
+                tracked.end_acknowledged |= tracked.owner == owner && tracked.state == Some(OrderState::Open);
+            });
+        }
+    }
+
+    fn finish_recoveries(&mut self, now: Time) {
+        for (owner, give_up) in self.recovering.clone() {
+            let mut own: Vec<_> = self
+                .orders
+                .values_mut()
+                .filter(|tracked| tracked.owner == owner && !tracked.end_acknowledged && !tracked.held)
+                .collect();
+            if now < give_up && own.iter().any(|tracked| !tracked.confirmed && !tracked.is_final()) {
+                continue;
+            }
+            self.recovering.remove(&owner);
+            // What is still open comes first, so that a strategy knows of it before it reacts to an end.
+            own.sort_by_key(|tracked| (tracked.is_final(), tracked.saved.placed));
+            let events = own.into_iter().flat_map(|tracked| {
+                tracked.untell();
+                tracked.tell(self.venue, self.credential, true)
+            });
+            self.steps.push(Step::Replay { owner, events: events.collect() });
+        }
+    }
+
+    pub fn poll(&mut self, now: Time) -> Vec<Step> {
+        self.finish_recoveries(now);
+        self.busy.retain(|id| {
+            let Some(tracked) = self.orders.get_mut(id) else { return false };
+            if tracked.is_cancellable() && tracked.cancel.start(now) {
+                let venue_id = tracked.saved.venue_id.clone().unwrap_or_default();
+                self.steps.push(Step::Cancel { id: id.clone(), symbol: tracked.symbol, venue_id });
+            }
+            if tracked.query.start(now) {
+                self.steps.push(Step::Query { id: id.clone(), search: tracked.search(), asked: now });
+            }
+            tracked.query.is_pending() || tracked.cancel.is_pending()
+        });
+        if self.sweep_at.is_some_and(|due| now >= due) {
+            let current = self.current.iter().filter_map(|id| self.orders.get(id));
+            let open = current.filter(|tracked| {
+                tracked.saved.venue_id.is_some() && !tracked.is_final() && !tracked.sending
+            });
+            let (symbols, expected): (BTreeSet<_>, Vec<_>) =
+                open.map(|tracked| (tracked.symbol, tracked.id.clone())).unzip();
+            self.sweep_at = expected.is_empty().then_some(now + SWEEP_WHEN_DOWN);
+            self.steps.extend((!expected.is_empty()).then_some(Step::Sweep { symbols, expected }));
+        }
+        std::mem::take(&mut self.steps)
+    }
+}

@@ -1,0 +1,51 @@
+//! Bare permits, for a caller that makes the call itself.
+
+use tokio::sync::oneshot;
+
+use crate::error::CallError;
+use crate::limit::Outcome;
+use crate::pipeline::Rest;
+use crate::request::{Request, Response};
+
+#[derive(Debug)]
+enum Use {
+    Answered(Response),
+    Unused,
+}
+
+/// Leave to make one call, at once, by other means. Report how it went.
+///
+/// A permit that is dropped, or kept past the venue's timeout, counts as a call whose reply was lost.
+#[derive(Debug)]
+#[must_use]
+pub struct Permit(oneshot::Sender<Use>);
+
+impl Permit {
+    /// The call was answered. Its status and headers correct the count, and a 429 pauses everyone.
+    pub fn report(self, response: Response) {
+        let _ = self.0.send(Use::Answered(response));
+    }
+
+    /// The call was not made, so its cost is given back.
+    pub fn give_back(self) {
+        let _ = self.0.send(Use::Unused);
+    }
+}
+
+impl Rest {
+    pub(crate) async fn permit(&self, request: Request) -> Result<Permit, CallError> {
+        let (_, call) = self.prepare(&request)?;
+        let mut grant = self.acquire(&call).await?;
+        grant.sending();
+        let (permit, used) = oneshot::channel();
+        let pipeline = self.pipeline.clone();
+        actix_rt::spawn(async move {
+            match tokio::time::timeout(2 * pipeline.setup.profile.timeout, used).await {
+                Ok(Ok(Use::Answered(response))) => drop(pipeline.settle(grant, response, &request.path, &[])),
+                Ok(Ok(Use::Unused)) => drop(grant.settle(&Outcome::NotSent)),
+                _ => drop(grant),
+            }
+        });
+        Ok(Permit(permit))
+    }
+}

@@ -1,0 +1,247 @@
+//! A venue's addresses, limits, costs and timings, as read from its TOML profile.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::request::Request;
+
+/// Everything about a venue that is a figure and not code.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    /// The share of each limit that ordinary traffic may use.
+    pub utilization: f64,
+    /// The longest that a REST call may take.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    /// The pause after a first ban of unstated length. It doubles with each repeat.
+    #[serde(with = "humantime_serde")]
+    pub ban_wait: Duration,
+    /// How long "no such order" must be the answer before it is believed.
+    #[serde(with = "humantime_serde")]
+    pub settle_after: Duration,
+    /// What a dry run starts with, by currency.
+    #[serde(default)]
+    pub dry_run_balances: BTreeMap<String, rust_decimal::Decimal>,
+    /// The addresses of each environment.
+    pub environments: BTreeMap<String, Addresses>,
+    /// The limits, by name.
+    pub limits: BTreeMap<String, Limit>,
+    /// The sockets' rules.
+    pub stream: StreamProfile,
+    #[serde(default)]
+    every_call: Cost,
+    unknown_call: Cost,
+    endpoints: Vec<Endpoint>,
+}
+
+/// Where one environment of a venue answers.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Addresses {
+    /// The origin of REST calls.
+    pub rest: String,
+    /// The URL of the market data socket.
+    pub stream: String,
+    /// The URL of the account's socket.
+    pub private: String,
+}
+
+/// What a venue counts against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// This host's address.
+    Ip,
+    /// An account, over all of its keys.
+    Account,
+}
+
+/// One of a venue's limits.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limit {
+    /// What it is counted against.
+    pub scope: Scope,
+    /// The most that one window admits.
+    pub max: u64,
+    /// The window's length.
+    #[serde(with = "humantime_serde")]
+    pub per: Duration,
+    /// The unit of cost that it counts, if that is not its own name. Several windows may count one unit.
+    pub counts: Option<String>,
+    /// Whether windows begin on the venue's clock. If not, any kind of window is assumed.
+    #[serde(default)]
+    pub aligned: bool,
+    /// Whether replies report its use.
+    #[serde(default)]
+    pub reported: bool,
+    /// Whether the venue documents that the count can fall inside a window.
+    #[serde(default)]
+    pub can_fall: bool,
+    /// Whether the user set it, in which case it outlasts what the venue announces.
+    #[serde(skip)]
+    pub overridden: bool,
+}
+
+/// The rules of a venue's sockets.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StreamProfile {
+    /// How often we ping.
+    #[serde(with = "humantime_serde")]
+    pub ping_every: Duration,
+    /// How long a ping, a command or a write may go unanswered.
+    #[serde(with = "humantime_serde")]
+    pub pong_within: Duration,
+    /// How long a subscription may be silent before REST is asked.
+    #[serde(with = "humantime_serde")]
+    pub stale_after: Duration,
+    /// The age by which a socket is replaced.
+    #[serde(with = "humantime_serde")]
+    pub rotate_after: Duration,
+    pub(crate) topics_per_socket: usize,
+    pub(crate) messages: Vec<MessageLimit>,
+    /// Whether pings and pongs count as messages.
+    #[serde(default)]
+    pub(crate) control_frames_count: bool,
+    #[serde(default)]
+    pub(crate) one_socket_per_key: bool,
+    #[serde(default)]
+    pub(crate) consecutive_trade_ids: bool,
+    #[serde(default)]
+    pub(crate) candles_say_closed: bool,
+    #[serde(default)]
+    pub(crate) books_are_diffs: bool,
+    pub(crate) dial: Cost,
+    pub(crate) private_dial: Cost,
+}
+
+impl StreamProfile {
+    /// Why the venue cannot carry each stream `connections` times, if it cannot.
+    pub fn refuses_connections(&self, connections: usize) -> Option<&'static str> {
+        (self.one_socket_per_key && connections > 1)
+            .then_some("this venue allows one socket per key and drops a second; use 1")
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MessageLimit {
+    pub max: usize,
+    #[serde(with = "humantime_serde")]
+    pub per: Duration,
+}
+
+/// Units of cost, by the name that limits count.
+pub(crate) type Cost = BTreeMap<String, u64>;
+
+/// What a call does, which decides its lane and the permission that it needs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// It changes nothing.
+    #[default]
+    Read,
+    /// It places or changes an order.
+    Order,
+    /// It cancels orders.
+    Cancel,
+    /// It changes something else, and moves no money.
+    Write,
+    /// It moves money out of the account.
+    Withdrawal,
+    /// It is not in the profile and is no `GET`, so it may do any of these.
+    Unlisted,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Endpoint {
+    /// `GET /path`; a final `*` matches any ending.
+    route: String,
+    cost: Cost,
+    #[serde(default)]
+    action: Action,
+    #[serde(default)]
+    signed: bool,
+    /// Units that a successful call does not pay.
+    #[serde(default)]
+    free_on_success: Vec<String>,
+    /// The last one that matches replaces `cost`.
+    #[serde(default)]
+    when: Vec<Condition>,
+}
+
+/// Matches if the parameter is present and passes whichever tests are given.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Condition {
+    param: String,
+    equals: Option<String>,
+    over: Option<u64>,
+    items_over: Option<u64>,
+    cost: Cost,
+    /// Whether the cost is for each item of the list.
+    #[serde(default)]
+    per_item: bool,
+}
+
+impl Condition {
+    fn cost(&self, request: &Request) -> Option<Cost> {
+        let value = request.value(&self.param)?.trim();
+        let items = value.split(',').count() as u64;
+        let matches = self.equals.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(value))
+            && self.over.is_none_or(|bound| !value.parse().is_ok_and(|number: u64| number <= bound))
+            && self.items_over.is_none_or(|bound| items > bound);
+        let times = if self.per_item { items } else { 1 };
+        matches.then(|| self.cost.iter().map(|(unit, cost)| (unit.clone(), cost * times)).collect())
+    }
+}
+
+/// What the profile says of one call.
+#[derive(Debug, Clone, Default)]
+pub struct Price {
+    /// Units of cost, by the name that limits count.
+    pub cost: BTreeMap<String, u64>,
+    /// Units that are given back if the call succeeds.
+    pub free_on_success: Vec<String>,
+    /// What the call does.
+    pub action: Action,
+    /// Whether it is signed.
+    pub signed: bool,
+    /// The profile's route for it, if it has one.
+    pub route: Option<String>,
+}
+
+impl Profile {
+    /// Looks a call up by its method, path and parameters.
+    pub fn price(&self, request: &Request) -> Price {
+        let listed = self.endpoints.iter().find(|endpoint| {
+            let Some((method, path)) = endpoint.route.split_once(' ') else { return false };
+            method == request.method()
+                && path
+                    .strip_suffix('*')
+                    .map_or(path == request.path, |start| request.path.starts_with(start))
+        });
+        let mut price = match listed {
+            Some(endpoint) => Price {
+                cost: (endpoint.when.iter().rev().find_map(|condition| condition.cost(request)))
+                    .unwrap_or_else(|| endpoint.cost.clone()),
+                free_on_success: endpoint.free_on_success.clone(),
+                action: endpoint.action,
+                signed: endpoint.signed || endpoint.action != Action::Read,
+                route: Some(endpoint.route.clone()),
+            },
+            None => {
+                let action = if request.method() == "GET" { Action::Read } else { Action::Unlisted };
+                let signed = request.signed || action != Action::Read;
+                Price { cost: self.unknown_call.clone(), action, signed, ..Price::default() }
+            }
+        };
+        price.cost.extend(self.every_call.clone());
+        price
+    }
+}

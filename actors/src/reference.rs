@@ -1,0 +1,181 @@
+//! Keeps up with what a venue says of itself: its clock, its limits and its instruments.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::{Actor, Context, Supervised};
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use crate::backoff::doubling;
+use crate::error::{CallError, FeedError, NotSent};
+use crate::limit::Lane;
+use crate::orders::Instrument;
+use crate::pipeline::Rest;
+use crate::request::Response;
+use crate::supervisor::attach;
+use crate::time::{Time, VenueClock};
+
+const CLOCK_EVERY: Duration = Duration::from_secs(300);
+const CATALOG_EVERY: Duration = Duration::from_secs(3600);
+/// An unknown symbol may be newly listed, so a catalog older than this is fetched again first.
+const CATALOG_FRESH: Duration = Duration::from_secs(5);
+
+type Listing = Rc<BTreeMap<&'static str, Instrument>>;
+
+pub(crate) struct Directory {
+    rest: Rest,
+    listing: RefCell<Option<Listing>>,
+    /// When the catalog was last asked for, and how that went. Holding it is the turn to ask.
+    last_fetch: Mutex<Option<(Time, Result<Listing, CallError>)>>,
+}
+
+impl Directory {
+    pub fn new(rest: &Rest) -> Directory {
+        let mut rest = rest.in_lane(Lane::Order, rest.pipeline.setup.profile.timeout);
+        rest.discovers = true;
+        // Until the venue's clock and limits are known, only cancels go.
+        rest.pipeline.ledger.limiter.borrow_mut().discovering =
+            rest.pipeline.setup.venue.time_request().is_some();
+        Directory { rest, listing: RefCell::default(), last_fetch: Mutex::default() }
+    }
+
+    /// `Ok(Err)` if the venue surely has no such symbol, and `Err` if it could not be asked.
+    pub async fn find(&self, symbol: &'static str) -> Result<Result<Instrument, FeedError>, CallError> {
+        if let Some(instrument) = self.listing.borrow().as_ref().and_then(|listing| listing.get(symbol)) {
+            return Ok(Ok(instrument.clone()));
+        }
+        let listing = self.fetch(CATALOG_FRESH).await?;
+        Ok(listing.get(symbol).cloned().ok_or_else(|| {
+            let letters =
+                |name: &str| name.bytes().filter(u8::is_ascii_alphanumeric).map(u32::from).sum::<u32>();
+            let alike = listing
+                .keys()
+                .find(|name| letters(name) == letters(symbol) && name.len().abs_diff(symbol.len()) < 2);
+            let example =
+                alike.or_else(|| listing.keys().find(|name| name.contains("BTC"))).or(listing.keys().next());
+            FeedError::UnknownSymbol {
+                venue: self.rest.venue(),
+                symbol,
+                example: example.copied().unwrap_or(""),
+            }
+        }))
+    }
+
+    pub async fn instrument(&self, symbol: &'static str) -> Result<Instrument, CallError> {
+        self.find(symbol).await?.map_err(|unknown| NotSent::Invalid(unknown.to_string()).into())
+    }
+
+    pub async fn fetch(&self, unless_within: Duration) -> Result<Listing, CallError> {
+        let mut last_fetch = self.last_fetch.lock().await;
+        if let Some((_, result)) = last_fetch.as_ref().filter(|(at, _)| self.rest.now() < *at + unless_within)
+        {
+            return result.clone();
+        }
+        let result = self.download().await;
+        *last_fetch = Some((self.rest.now(), result.clone()));
+        result
+    }
+
+    async fn download(&self) -> Result<Listing, CallError> {
+        let (venue, ledger) = (self.rest.pipeline.setup.venue.clone(), &self.rest.pipeline.ledger);
+        let response = self.rest.send(venue.catalog_request()).await?;
+        let date = response.header("date").and_then(|date| httpdate::parse_http_date(date).ok());
+        if let Some(date) = date.and_then(|date| Timestamp::try_from(date).ok())
+            && venue.time_request().is_none()
+        {
+            // Servers cut the date down to the second, and may cache it for another.
+            self.learn_clock(&response, date, Duration::from_secs(2));
+        }
+        let reading = tokio::task::spawn_blocking(move || venue.read_catalog(&response));
+        let catalog = reading.await.map_err(|error| CallError::BadReply(error.to_string()))??;
+        let listing: Listing =
+            Rc::new(catalog.instruments.into_iter().map(|listed| (listed.symbol, listed)).collect());
+        ledger.limiter.borrow_mut().handle_announced(catalog.limits, self.rest.now());
+        ledger.pump();
+        self.listing.replace(Some(listing.clone()));
+        Ok(listing)
+    }
+
+    fn learn_clock(&self, response: &Response, stamp: Timestamp, grain: Duration) {
+        let measured = VenueClock::measure(response.span.0, response.span.1, stamp, grain);
+        self.rest.pipeline.ledger.limiter.borrow_mut().handle_clock(measured, self.rest.now());
+    }
+
+    async fn read_clock(&self) -> Result<(), CallError> {
+        let venue = &self.rest.pipeline.setup.venue;
+        let Some(request) = venue.time_request() else { return Ok(()) };
+        let response = self.rest.send(request).await?;
+        let stamp =
+            venue.read_time(&response).ok_or_else(|| CallError::BadReply("it holds no time".into()))?;
+        self.learn_clock(&response, stamp, Duration::from_millis(1));
+        Ok(())
+    }
+
+    async fn discover(&self) {
+        let ledger = &self.rest.pipeline.ledger;
+        let stored = ledger.limiter.borrow().knows_limits();
+        let _ = self.read_clock().await;
+        if !stored {
+            let _ = self.fetch(CATALOG_FRESH).await;
+        }
+        ledger.limiter.borrow_mut().discovering = false;
+        ledger.pump();
+    }
+
+    /// Repeats `work` every `period`, sooner after a failure or when `nudged`.
+    async fn keep_up(
+        &self,
+        what: &str,
+        period: Duration,
+        work: impl AsyncFn() -> Result<(), CallError>,
+        nudged: impl AsyncFn(),
+    ) {
+        let mut failures = 0;
+        loop {
+            let wait = match work().await {
+                Ok(()) => {
+                    failures = 0;
+                    period
+                }
+                Err(error) => {
+                    failures += 1;
+                    if failures == 1 {
+                        tracing::warn!(event = "reference_failed", venue = self.rest.venue(), what, %error, "will ask again");
+                    }
+                    doubling(CATALOG_FRESH, Duration::from_secs(60), failures)
+                }
+            };
+            tokio::select! {
+                () = self.rest.pipeline.ledger.clock.sleep_until(self.rest.now() + wait) => {}
+                () = nudged() => {}
+            }
+        }
+    }
+}
+
+pub(crate) struct Reference(pub Rc<Directory>);
+
+impl Actor for Reference {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let directory = self.0.clone();
+        attach(ctx, async move {
+            directory.discover().await;
+            // The first reading paid for a new connection, so the second, which follows at once, is sharper.
+            let doubted = async || directory.rest.pipeline.clock_doubted.notified().await;
+            let clock =
+                directory.keep_up("clock", CLOCK_EVERY, async || directory.read_clock().await, doubted);
+            let fetch = async || directory.fetch(CATALOG_FRESH).await.map(drop);
+            tokio::join!(
+                clock,
+                directory.keep_up("catalog", CATALOG_EVERY, fetch, async || std::future::pending().await)
+            );
+        });
+    }
+}
+
+impl Supervised for Reference {}

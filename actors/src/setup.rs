@@ -1,0 +1,98 @@
+//! What the actors of one venue are started with.
+
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+
+use crate::error::NotSent;
+use crate::orders::Caps;
+use crate::profile::{Action, Addresses, Price, Profile};
+use crate::topic::intern;
+use crate::venue::{Key, Venue};
+
+/// One venue, with the user's settings applied.
+#[derive(Clone)]
+pub struct VenueSetup {
+    /// Its name in the settings.
+    pub name: &'static str,
+    /// Its kind and address, under which its state is stored.
+    pub record: String,
+    /// The settings file, which together with a strategy's name says whose a journal entry is.
+    pub settings_file: String,
+    /// Its protocol.
+    pub venue: Arc<dyn Venue>,
+    /// Its figures.
+    pub profile: Profile,
+    /// Where it answers.
+    pub addresses: Addresses,
+    /// Certificates to trust beside the public roots.
+    pub roots: Vec<CertificateDer<'static>>,
+    /// How many sockets carry each public stream.
+    pub connections: usize,
+    /// Whether orders fill locally.
+    pub dry_run: bool,
+    /// Its credentials.
+    pub keys: Vec<Arc<KeySetup>>,
+}
+
+/// One credential.
+#[derive(Clone)]
+pub struct KeySetup {
+    /// Its name in the settings.
+    pub name: &'static str,
+    /// Keys of one account share its limits.
+    pub account: String,
+    /// What signs; a dry run may have nothing.
+    pub signer: Option<Arc<dyn Key>>,
+    /// Whether it may write.
+    pub trading: bool,
+    /// Whether it may also move money out.
+    pub withdrawals: bool,
+    /// Whether a strategy's orders are cancelled when it fails for good or the runtime stops.
+    pub cancel_on_exit: bool,
+    /// Its caps.
+    pub caps: Caps,
+}
+
+impl KeySetup {
+    pub(crate) fn scope(&self) -> &'static str {
+        intern(&format!("account:{}", self.account))
+    }
+}
+
+impl VenueSetup {
+    /// Whether the settings allow a call with this key.
+    pub(crate) fn permits(&self, price: &Price, key: Option<&KeySetup>) -> Result<(), NotSent> {
+        let (venue, writes) = (self.name, price.action != Action::Read);
+        let needs = |key: &KeySetup, what: &str, flag: &str| {
+            format!("{what} needs `{flag} = true` in [venues.{venue}.credentials.{}]", key.name)
+        };
+        let problem = match key.filter(|key| key.signer.is_some()) {
+            _ if writes && self.dry_run => format!("{venue} is a dry run, so no write is sent to it"),
+            _ if !price.signed => return Ok(()),
+            None => self.lacks_key(),
+            Some(key) if writes && !key.trading => needs(key, "a write", "trading"),
+            Some(key) if price.action == Action::Withdrawal && !key.withdrawals => {
+                needs(key, "moving money out", "withdrawals")
+            }
+            Some(key) if price.action == Action::Unlisted && !key.withdrawals => {
+                needs(key, "a write to an unlisted path may move money out, so it", "withdrawals")
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(NotSent::Forbidden(problem))
+    }
+
+    pub(crate) fn lacks_key(&self) -> String {
+        let venue = self.name;
+        match self.keys.as_slice() {
+            [first, _, ..] => format!(
+                "{venue} has several credentials and none is `main`; name one, as in \"{venue}/{}\"",
+                first.name
+            ),
+            _ => format!(
+                "this call needs a key; add [venues.{venue}.credentials.main] with `key` and `secret`"
+            ),
+        }
+    }
+}

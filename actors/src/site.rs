@@ -1,0 +1,167 @@
+//! One venue's actors, started together on one thread so that a permit never crosses threads.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Context, Handler, Message, Supervised};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::connection::Dialer;
+use crate::credential::{Credential, Ledger};
+use crate::error::NotSent;
+use crate::feed::{Feed, FeedRules, Interest};
+use crate::hub::{KeySetup, Resolver, VenueSetup};
+use crate::limit::{Caller, Limiter};
+use crate::orders::{Desk, Orders};
+use crate::pipeline::{Pipeline, Rest};
+use crate::reference::{Directory, Reference};
+use crate::request::Request;
+use crate::store::{Clock, Journal, Store, StoreError, Worker};
+use crate::supervisor::Supervisor;
+use crate::telemetry::Reporter;
+use crate::transport::Transport;
+
+/// How long a stop waits for orders in flight and for cancels.
+const ORDERS_PATIENCE: Duration = Duration::from_secs(15);
+
+/// What every venue of a runtime shares.
+#[derive(Clone)]
+pub(crate) struct Commons {
+    pub store: Worker<dyn Store>,
+    pub journal: Worker<dyn Journal>,
+    pub clock: Clock,
+    pub resolver: Resolver,
+    pub supervisor: Supervisor,
+    pub reporter: Reporter,
+}
+
+/// Work to be done on the venue's thread, with state that cannot leave it.
+pub(crate) struct Run<T>(pub Work<T>);
+type Work<T> = Box<dyn FnOnce(&Rc<T>) + Send>;
+
+impl<T> Message for Run<T> {
+    type Result = ();
+}
+
+#[derive(Clone)]
+pub(crate) struct FeedHandle {
+    pub actor: Addr<Feed>,
+    pub rules: Arc<Mutex<FeedRules>>,
+}
+
+/// How other threads reach a venue's actors.
+#[derive(Clone)]
+pub(crate) struct SiteHandle {
+    pub setup: Arc<VenueSetup>,
+    pub calls: Addr<Calls>,
+    pub feed: FeedHandle,
+    pub orders: HashMap<&'static str, Addr<Orders>>,
+}
+
+pub(crate) struct Site {
+    pub pipeline: Rc<Pipeline>,
+    pub directory: Rc<Directory>,
+    desks: HashMap<&'static str, Rc<Desk>>,
+    feed: FeedHandle,
+}
+
+/// Takes calls from other threads into the pipeline.
+pub(crate) struct Calls(Rc<Site>);
+
+impl Actor for Calls {
+    type Context = Context<Self>;
+}
+
+impl Supervised for Calls {}
+
+impl Handler<Run<Site>> for Calls {
+    type Result = ();
+
+    fn handle(&mut self, Run(work): Run<Site>, _: &mut Context<Self>) {
+        work(&self.0);
+    }
+}
+
+impl Site {
+    pub async fn start(
+        setup: Arc<VenueSetup>,
+        commons: Commons,
+    ) -> Result<(Rc<Site>, SiteHandle), StoreError> {
+        let Commons { store, journal, clock, resolver, supervisor, reporter } = commons;
+        let name = setup.name;
+        let transport = Transport::new(setup.profile.timeout, &setup.roots, resolver, clock)
+            .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
+        let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).collect();
+        let limiter = Limiter::new(&setup.profile, &Vec::from_iter(accounts.clone()), clock.now());
+        let ledger = Ledger::open(name, &setup.record, limiter, (store, clock), reporter.clone()).await?;
+
+        let credentials = [None].into_iter().chain(accounts.into_iter().map(Some)).map(|scope| {
+            let actor = Credential { ledger: ledger.clone(), keeps_time: scope.is_none() };
+            (scope, supervisor.start(format!("{name}/credential/{}", scope.unwrap_or("ip")), actor))
+        });
+        let (credentials, clock_doubted) = (credentials.collect(), Notify::new());
+        let pipeline = Rc::new(Pipeline {
+            setup: setup.clone(),
+            ledger,
+            transport,
+            credentials,
+            clock_doubted,
+            parties: Default::default(),
+        });
+
+        let directory =
+            Rc::new(Directory::new(&Rest::new(pipeline.clone(), Caller::equal("(reference)"), None)));
+        supervisor.start(format!("{name}/reference"), Reference(directory.clone()));
+
+        let rest = Rest::new(pipeline.clone(), Caller::equal("(feed)"), None);
+        let dialer = Dialer { rest, supervisor: supervisor.clone(), reporter };
+        let feed = Feed::new(dialer.clone(), directory.clone());
+        let feed =
+            FeedHandle { rules: feed.rules.clone(), actor: supervisor.start(format!("{name}/feed"), feed) };
+
+        let (mut desks, mut orders) = (HashMap::new(), HashMap::new());
+        for key in &setup.keys {
+            let desk = Rc::new(Desk::new(
+                dialer.clone(),
+                key.clone(),
+                directory.clone(),
+                journal.clone(),
+                feed.clone(),
+            ));
+            orders.insert(
+                key.name,
+                supervisor.start(format!("{name}/orders/{}", key.name), Orders(desk.clone())),
+            );
+            desks.insert(key.name, desk);
+        }
+        let site = Rc::new(Site { pipeline, directory, desks, feed: feed.clone() });
+        let calls = supervisor.start(format!("{name}/calls"), Calls(site.clone()));
+        Ok((site, SiteHandle { setup, calls, feed, orders }))
+    }
+
+    /// Applies the halt and the caps to a raw request that may place an order.
+    pub async fn admit(&self, rest: &Rest, request: &Request) -> Result<(), NotSent> {
+        let (_, call) = rest.prepare(request)?;
+        let desk = rest.key.as_deref().and_then(|key: &KeySetup| self.desks.get(key.name));
+        match desk {
+            Some(desk) if call.places_order => tokio::select! {
+                admitted = desk.admit_raw(rest, request) => admitted,
+                () = self.pipeline.ledger.clock.sleep_until(call.deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    /// Orders first, since their cancels need the rest; then the sockets; then the ledger.
+    pub async fn stop(&self) {
+        // Whatever the strategies asked for as they stopped is in a mailbox by now. Let it be read.
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        join_all(self.desks.values().map(|desk| desk.close(ORDERS_PATIENCE))).await;
+        let _ = self.feed.actor.send(Interest::Close).await;
+        self.pipeline.ledger.close().await;
+    }
+}

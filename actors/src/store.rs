@@ -1,0 +1,109 @@
+//! The seam behind which spend and bans outlive a process and are shared with others.
+
+use std::collections::HashMap;
+use std::sync::mpsc;
+
+use tokio::sync::oneshot;
+
+pub use crate::orders::journal::{Allowance, Entry, Journal, JournalWrite, Owner};
+pub use crate::time::{Clock, Time};
+
+/// The state cannot be read or written. The text says why and what to do.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+/// What a change to a record is told.
+pub struct Transaction<'a> {
+    /// The record as it stands.
+    pub record: Option<&'a str>,
+    /// The time, read after the record was locked.
+    pub now: Time,
+    /// This process's name in the store.
+    pub process: &'a str,
+    /// Whether the process of that name still exists.
+    pub is_alive: &'a dyn Fn(&str) -> bool,
+    /// Whether new orders are halted.
+    pub halted: bool,
+}
+
+/// Computes a record's new text, or says why the old one cannot be read.
+pub type Change<'a> = &'a mut dyn FnMut(Transaction<'_>) -> Result<String, String>;
+
+/// Swaps records atomically. It knows nothing of what they mean.
+pub trait Store: Send {
+    /// The clock that every user of this store shares.
+    fn clock(&self) -> Clock;
+
+    /// Replaces the record under `key`. A `durable` change must outlast a power cut.
+    fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError>;
+}
+
+/// A store for one process that forgets everything when it ends.
+#[derive(Debug)]
+pub struct MemoryStore {
+    clock: Clock,
+    records: HashMap<String, String>,
+}
+
+impl Default for MemoryStore {
+    fn default() -> MemoryStore {
+        MemoryStore { clock: Clock::from_wall(), records: HashMap::new() }
+    }
+}
+
+impl Store for MemoryStore {
+    fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    fn update(&mut self, key: &str, _durable: bool, change: Change<'_>) -> Result<(), StoreError> {
+        let record = self.records.get(key).map(String::as_str);
+        let transaction =
+            Transaction { record, now: self.clock.now(), process: "", is_alive: &|_| true, halted: false };
+        let changed = change(transaction).map_err(StoreError)?;
+        self.records.insert(key.to_owned(), changed);
+        Ok(())
+    }
+}
+
+type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
+
+/// Runs blocking work on a value, on a thread of its own, so that no disk or lock stalls a socket.
+///
+/// Each actor keeps at most one job waiting here, which bounds the queue.
+pub(crate) struct Worker<T: ?Sized>(mpsc::Sender<Option<Job<T>>>);
+
+/// Finishes a worker's queued jobs, drops its value and waits for its thread.
+pub(crate) type Finish = Box<dyn FnOnce() + Send + Sync>;
+
+impl<T: ?Sized> Clone for Worker<T> {
+    fn clone(&self) -> Self {
+        Worker(self.0.clone())
+    }
+}
+
+impl<T: ?Sized + Send + 'static> Worker<T> {
+    pub fn start(name: &str, mut value: Box<T>) -> std::io::Result<(Worker<T>, Finish)> {
+        let (sender, jobs) = mpsc::channel::<Option<Job<T>>>();
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+            while let Ok(Some(job)) = jobs.recv() {
+                // A job that panics drops its reply, which its caller sees as an error.
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(&mut *value)));
+            }
+        })?;
+        let worker = Worker(sender.clone());
+        Ok((worker, Box::new(move || drop((sender.send(None), thread.join())))))
+    }
+
+    /// The job is queued at once, whether or not the future is awaited.
+    pub fn run<R, F>(&self, job: F) -> impl Future<Output = Result<R, StoreError>> + use<T, R, F>
+    where
+        R: Send + 'static,
+        F: FnOnce(&mut T) -> Result<R, StoreError> + Send + 'static,
+    {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.send(Some(Box::new(move |value| drop(reply.send(job(value))))));
+        async { answer.await.unwrap_or_else(|_| Err(StoreError("the store's thread failed".into()))) }
+    }
+}

@@ -1,0 +1,198 @@
+//! awc, set up so that it never resends, never follows a redirect, and says whether a call may have left.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_service::boxed::{self, BoxService};
+use actix_service::{Service, ServiceExt, fn_service};
+use actix_tls::connect::{self, Resolve};
+use awc::error::{ConnectError, SendRequestError, WsClientError};
+use awc::http::{Method, StatusCode};
+use awc::middleware::Transform;
+use awc::{BoxedSocket, ConnectRequest, ConnectResponse};
+use bytes::{Bytes, BytesMut};
+use futures_util::future::LocalBoxFuture;
+use rustls::pki_types::CertificateDer;
+
+use crate::request::{Response, Wire};
+use crate::time::Clock;
+
+/// A reply may be this large once it is decompressed. Binance's list of symbols is about 17 MB.
+const LARGEST_BODY: usize = 64 << 20;
+
+/// Turns a host name and port into addresses. It may block, and is called for every new connection.
+pub type Resolver = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
+
+/// The operating system's resolver.
+pub fn system_resolver() -> Resolver {
+    Arc::new(|host, port| Ok((host, port).to_socket_addrs()?.collect()))
+}
+
+pub(crate) enum Failure {
+    NotSent(String),
+    MaybeSent(String),
+    /// The venue answered a handshake with something other than an upgrade.
+    Refused(Response),
+}
+
+pub(crate) struct Transport {
+    client: awc::Client,
+    timeout: Duration,
+    clock: Clock,
+}
+
+impl Transport {
+    pub fn new(
+        timeout: Duration,
+        extra_roots: &[CertificateDer<'static>],
+        resolver: Resolver,
+        clock: Clock,
+    ) -> Result<Transport, rustls::Error> {
+        let mut roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
+        extra_roots.iter().try_for_each(|root| roots.add(root.clone()))?;
+        #[expect(deprecated, reason = "ring needs only a C compiler on every platform that we build for")]
+        let provider = rustls::crypto::ring::default_provider();
+        let mut tls = rustls::ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        // A WebSocket upgrade fails over HTTP/2.
+        tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+        let tcp = connect::Connector::new(connect::Resolver::custom(Lookup(resolver))).service().map(
+            |connection| {
+                let connection: connect::Connection<awc::http::Uri, actix_rt::net::TcpStream> = connection;
+                // Nagle's algorithm would hold a second small write for 40 ms.
+                let _ = connection.io_ref().set_nodelay(true);
+                connection
+            },
+        );
+        // Connecting must time out before the call does, or "not sent" could not be told from "unknown".
+        // The pool has no limit, so that a cancel never waits for a slot; the limiter bounds open calls.
+        let connector = awc::Connector::new()
+            .connector(tcp)
+            .rustls_0_23(Arc::new(tls))
+            .timeout(timeout * 3 / 10)
+            .handshake_timeout(timeout * 3 / 10)
+            .limit(0);
+        let client = awc::Client::builder()
+            .connector(connector)
+            .wrap(KeepRefusal)
+            .disable_redirects()
+            .disable_timeout()
+            .add_default_header(("user-agent", concat!("moorline/", env!("CARGO_PKG_VERSION"))))
+            .finish();
+        Ok(Transport { client, timeout, clock })
+    }
+
+    pub async fn send(&self, method: Method, url: &str, wire: &Wire) -> Result<Response, Failure> {
+        let url = if wire.query.is_empty() { url.to_owned() } else { format!("{url}?{}", wire.query) };
+        let mut request = self.client.request(method, url);
+        for (name, value) in &wire.headers {
+            request = request.insert_header((*name, value.as_str()));
+        }
+        let call = async {
+            let sent = self.clock.now();
+            let sending =
+                if wire.body.is_empty() { request.send() } else { request.send_body(wire.body.clone()) };
+            let mut reply = sending.await.map_err(failure)?;
+            let span = (sent, self.clock.now());
+            let body = match reply.body().limit(LARGEST_BODY).await {
+                Ok(body) => body,
+                // The status of a throttle or a refusal stands without its body.
+                Err(_) if reply.status().is_client_error() => Bytes::new(),
+                Err(error) => return Err(Failure::MaybeSent(format!("the reply broke off: {error}"))),
+            };
+            Ok(Response::received(reply.status().as_u16(), reply.headers().clone(), body, span))
+        };
+        self.in_time(call).await
+    }
+
+    /// Opens a WebSocket. Returns it with whatever was read beyond the handshake.
+    pub async fn dial(
+        &self,
+        url: &str,
+        headers: Vec<(&'static str, String)>,
+    ) -> Result<(BoxedSocket, BytesMut), Failure> {
+        let request = headers
+            .into_iter()
+            .fold(self.client.ws(url), |request, (name, value)| request.header(name, value));
+        let dial = async {
+            match request.connect().await {
+                Ok((_, framed)) => {
+                    let parts = framed.into_parts();
+                    Ok((parts.io, parts.read_buf))
+                }
+                Err(WsClientError::SendRequest(error)) => Err(failure(error)),
+                Err(error) => Err(Failure::MaybeSent(error.to_string())),
+            }
+        };
+        self.in_time(dial).await
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let late =
+            |_| Err(Failure::MaybeSent(format!("no answer within {}", crate::error::readable(self.timeout))));
+        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(late)
+    }
+}
+
+fn failure(error: SendRequestError) -> Failure {
+    match error {
+        // awc reports this after a server has read a whole request and closed.
+        SendRequestError::Connect(ConnectError::Disconnected) => {
+            Failure::MaybeSent("the connection closed without a reply".into())
+        }
+        SendRequestError::Url(_) | SendRequestError::Connect(_) => Failure::NotSent(error.to_string()),
+        SendRequestError::Body(cause) => match cause.downcast::<RefusedUpgrade>() {
+            Ok(refused) => Failure::Refused(refused.0),
+            Err(cause) => Failure::MaybeSent(cause.to_string()),
+        },
+        _ => Failure::MaybeSent(error.to_string()),
+    }
+}
+
+struct Lookup(Resolver);
+
+impl Resolve for Lookup {
+    fn lookup<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> LocalBoxFuture<'a, Result<Vec<SocketAddr>, Box<dyn std::error::Error>>> {
+        let (resolver, host) = (self.0.clone(), host.trim_matches(['[', ']']).to_owned());
+        Box::pin(async move { Ok(tokio::task::spawn_blocking(move || resolver(&host, port)).await??) })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the handshake was refused")]
+struct RefusedUpgrade(Response);
+
+/// awc keeps only the status of a refused upgrade, and `Retry-After` is in its headers.
+struct KeepRefusal;
+
+impl<S> Transform<S, ConnectRequest> for KeepRefusal
+where
+    S: Service<ConnectRequest, Response = ConnectResponse, Error = SendRequestError> + 'static,
+{
+    type Transform = BoxService<ConnectRequest, ConnectResponse, SendRequestError>;
+
+    fn new_transform(self, service: S) -> Self::Transform {
+        boxed::service(service.and_then(fn_service(|response| async {
+            match response {
+                ConnectResponse::Tunnel(head, _) if head.status != StatusCode::SWITCHING_PROTOCOLS => {
+                    let refusal = Response::received(
+                        head.status.as_u16(),
+                        head.headers,
+                        Bytes::new(),
+                        Default::default(),
+                    );
+                    Err(SendRequestError::Body(Box::new(RefusedUpgrade(refusal))))
+                }
+                response => Ok(response),
+            }
+        })))
+    }
+}

@@ -1,0 +1,322 @@
+//! What a venue implements: its protocol, with no limits, retries or timers in it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rust_decimal::Decimal;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+pub use crate::book::BookDiff;
+pub use crate::decimal::parse_decimal;
+pub use crate::error::DecodeError;
+pub use crate::orders::{Execution, Report, Ticks};
+pub use crate::pipeline::Rest;
+pub use crate::profile::{Action, Addresses, Limit, Price, Profile, Scope, StreamProfile};
+pub use crate::request::{Wire, escape};
+pub use crate::topic::{Topic, intern};
+use crate::{
+    Balance, Book, CallError, Candle, Channel, Event, Instrument, Interval, NewOrder, NotSent, Refusal,
+    Request, Response, Trade,
+};
+
+/// A venue's wire protocol.
+pub trait Venue: MarketData + Trading + Send + Sync {
+    /// Checks that a key can be used for signing. The error says what is wrong, without the secret.
+    fn key(&self, key: &SecretString, secret: &SecretString) -> Result<Arc<dyn Key>, String>;
+
+    /// Says what a reply means. `now` is the venue's time.
+    fn classify(&self, response: &Response, now: Timestamp) -> Verdict;
+
+    /// Reads the quota headers. Anything missing or odd is left out.
+    fn readings(&self, response: &Response) -> Vec<Reading>;
+}
+
+/// An API key that can sign.
+pub trait Key: Send + Sync {
+    /// Signs a call at the venue's time `now`.
+    fn sign(&self, request: &Request, now: Timestamp) -> Result<Wire, NotSent>;
+
+    /// The protocol for one new socket to the account's stream, signed at `now`.
+    fn private_stream(&self, now: Timestamp) -> Result<Box<dyn Protocol>, NotSent>;
+}
+
+/// What a reply means.
+#[derive(Debug, Clone)]
+pub enum Verdict {
+    /// It worked.
+    Success,
+    /// We went too fast.
+    Throttled(Throttle),
+    /// It was refused, and would be again.
+    Rejected(Refusal),
+    /// It was refused for a passing reason.
+    TryAgain(Refusal),
+    /// It was refused for its timestamp.
+    ClockSkew(Refusal),
+    /// The key was refused.
+    BadCredential(Refusal),
+    /// The venue failed, and may have acted first.
+    Uncertain(Refusal),
+}
+
+/// Who must pause after a throttle, and for how long.
+#[derive(Debug, Clone)]
+pub struct Throttle {
+    /// Who must pause.
+    pub reach: Reach,
+    /// The wait that the reply's body states. `Retry-After` comes before it, and the profile's rule after.
+    pub wait: Option<Duration>,
+    /// Whether it is a ban.
+    pub ban: bool,
+}
+
+/// Who a throttle applies to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Every call from this host.
+    Ip,
+    /// Every call of the account; for an unsigned call, of this host.
+    Caller,
+    /// Calls that count against the same limits as this one.
+    Group,
+    /// Calls that count this unit.
+    Unit(&'static str),
+}
+
+/// What a reply's header says of a limit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Reading {
+    /// The unit that it counts; `None` for whichever the call was charged in.
+    pub unit: Option<&'static str>,
+    /// The window, if the header names it.
+    pub per: Option<Duration>,
+    /// The figure.
+    pub count: Count,
+}
+
+/// A header's figure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Count {
+    /// How much of the window is spent.
+    Used(u64),
+    /// How much of the window is left.
+    Left(u64),
+}
+
+/// A limit as the venue announces it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Announced {
+    /// The unit that it counts.
+    pub unit: String,
+    /// The most that one window admits.
+    pub max: u64,
+    /// The window's length.
+    pub per: Duration,
+}
+
+/// What a venue lists.
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    /// Its instruments.
+    pub instruments: Vec<Instrument>,
+    /// Its limits, if it announces them.
+    pub limits: Vec<Announced>,
+}
+
+/// Where a refetch of trades begins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cursor {
+    /// The last trade delivered, if there was one.
+    pub id: Option<u64>,
+    /// Its time, or when the subscription began.
+    pub time: Timestamp,
+}
+
+/// A venue's public data.
+#[async_trait(?Send)]
+pub trait MarketData {
+    /// The call that lists the instruments.
+    fn catalog_request(&self) -> Request;
+
+    /// Reads that call's reply. It may be large, so this runs off the sockets' thread.
+    fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError>;
+
+    /// The call that tells the venue's time. A venue that has one also announces its limits in the catalog.
+    fn time_request(&self) -> Option<Request>;
+
+    /// Reads the venue's time from that call's reply, to the millisecond.
+    fn read_time(&self, response: &Response) -> Option<Timestamp>;
+
+    /// The protocol for one new public socket.
+    fn stream(&self) -> Box<dyn Protocol>;
+
+    /// Whether the channel is streamed.
+    fn streams(&self, channel: Channel) -> bool;
+
+    /// How many symbols one [`poll`](Self::poll) of the channel can cover cheaply.
+    fn poll_batch(&self, channel: Channel) -> usize;
+
+    /// The present `quotes`, `ticker` or `book` of some symbols, by the cheapest call.
+    async fn poll(
+        &self,
+        rest: &Rest,
+        channel: Channel,
+        symbols: &[&'static str],
+    ) -> Result<Vec<Event>, CallError>;
+
+    /// The trades from `cursor` to now, oldest first; some before it may be among them.
+    /// `None` if they are too many, or too old to fetch.
+    async fn trades(
+        &self,
+        rest: &Rest,
+        symbol: &'static str,
+        cursor: Cursor,
+    ) -> Result<Option<Vec<Trade>>, CallError>;
+
+    /// One page of at most `count` candles that begin before `end`, the newest such, oldest first.
+    async fn candles(
+        &self,
+        rest: &Rest,
+        symbol: &'static str,
+        interval: Interval,
+        end: Timestamp,
+        count: usize,
+    ) -> Result<Vec<Candle>, CallError>;
+
+    /// A deep book for streamed differences to build on.
+    async fn snapshot(&self, rest: &Rest, symbol: &'static str) -> Result<Book, CallError>;
+}
+
+/// How to find an order at the venue.
+#[derive(Debug, Clone)]
+pub struct Search {
+    /// The instrument.
+    pub symbol: &'static str,
+    /// The venue's id, once known.
+    pub id: Option<String>,
+    /// The id that we sent.
+    pub client_id: String,
+    /// What we asked for and when, for a venue without client ids to match on.
+    pub intent: Option<(NewOrder, Timestamp)>,
+}
+
+/// A venue's orders and balances.
+#[async_trait(?Send)]
+pub trait Trading {
+    /// The call that places an order.
+    fn order_request(&self, order: &NewOrder, client_id: &str) -> Result<Request, NotSent>;
+
+    /// What a raw call would order, if it is one plain order. Caps are checked against it.
+    fn read_order_request(&self, request: &Request) -> Option<NewOrder>;
+
+    /// Reads the reply to a placement.
+    fn read_placed(&self, response: &Response) -> Result<Report, CallError>;
+
+    /// Asks for a cancel. `None` if the venue has no such open order.
+    async fn cancel(&self, rest: &Rest, symbol: &str, id: &str) -> Result<Option<Report>, CallError>;
+
+    /// Cancels as many open orders on these symbols as the venue's bulk call will.
+    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError>;
+
+    /// An order's state, with its fills. `None` if the venue says that it has no such order.
+    async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError>;
+
+    /// Every open order, read to the last page.
+    async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError>;
+
+    /// Every balance that is not zero.
+    async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError>;
+
+    /// The fee that a dry run charges, as a fraction of each fill's value.
+    fn usual_fee(&self) -> Decimal;
+}
+
+/// The conversation on one socket.
+pub trait Protocol {
+    /// Headers for the handshake.
+    fn headers(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// The next command that brings `asked` nearer to `wanted`. The two differ.
+    fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command;
+
+    /// How many frames a command takes.
+    fn frames_per_command(&self) -> usize {
+        1
+    }
+
+    /// Decodes one message. A kind of message that it does not know is no error.
+    fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError>;
+}
+
+/// A change of subscriptions.
+#[derive(Debug, Default)]
+pub struct Command {
+    /// The text frames to send. They must draw a [`Signal::Ack`] with the command's id.
+    pub frames: Vec<String>,
+    /// The topics that it subscribes to.
+    pub adds: Vec<Topic>,
+    /// The topics that it ends.
+    pub removes: Vec<Topic>,
+}
+
+/// Data from a socket.
+#[derive(Debug, Clone)]
+pub enum Item {
+    /// Market data that needs no assembly.
+    Event(Event),
+    /// The last trade before a subscription began, or began again.
+    LastTrade(Trade),
+    /// Changes to a book.
+    Diff(Box<BookDiff>),
+    /// News of an order.
+    Report(Box<Report>),
+}
+
+/// What a venue says about the socket itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Signal {
+    /// The command with this id is in force.
+    Ack(u64),
+    /// The socket will soon be closed.
+    Shutdown,
+    /// Something was refused, so the socket cannot be trusted.
+    Error(String),
+    /// The subscription was refused for its timestamp.
+    ClockSkew,
+    /// The key was refused.
+    BadCredential(String),
+}
+
+/// Where a decoder puts what it finds in one read.
+#[derive(Debug)]
+pub struct Decoded {
+    /// The venue's name in the settings.
+    pub venue: &'static str,
+    /// When the read returned.
+    pub received: Timestamp,
+    /// The data, in order.
+    pub items: Vec<Item>,
+    /// What was said about the socket.
+    pub signals: Vec<Signal>,
+    symbols: foldhash::HashMap<&'static [u8], &'static str>,
+}
+
+impl Decoded {
+    /// An empty batch for a socket that carries these symbols.
+    pub fn new(venue: &'static str, symbols: impl IntoIterator<Item = &'static str>) -> Decoded {
+        let symbols = symbols.into_iter().map(|symbol| (symbol.as_bytes(), symbol)).collect();
+        Decoded { venue, received: Timestamp::now(), items: Vec::new(), signals: Vec::new(), symbols }
+    }
+
+    /// The symbol with this name, if anyone wants it.
+    #[inline]
+    pub fn symbol(&self, name: &[u8]) -> Option<&'static str> {
+        self.symbols.get(name).copied()
+    }
+}
