@@ -1,0 +1,18 @@
+//! Prints trades. Start `moorline sim`, and then `cargo run --example hello`.
+use moorline::prelude::*;
+
+struct Hello;
+
+impl Strategy for Hello {
+    fn started(&mut self, cx: &mut Context) {
+        cx.subscribe("binance", Channel::Trades, ["BTCUSDT"]);
+    }
+
+    fn on_trade(&mut self, trade: &Trade, _: &mut Context) {
+        println!("{} {} {} at {}", trade.symbol, trade.side, trade.size, trade.price);
+    }
+}
+
+fn main() -> Result<(), Error> {
+    Runtime::from_file("config/sim.toml")?.strategy("hello", || Hello).run()
+}

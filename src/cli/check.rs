@@ -1,0 +1,89 @@
+//! `moorline check`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use humantime::format_duration;
+use moorline_actors::hub::{KeySetup, VenueSetup};
+use moorline_actors::venue::Scope;
+
+use super::output::say;
+use super::{Outcome, SettingsFile};
+use crate::{Client, Runtime, Settings, store};
+
+pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
+    let settings = Settings::load(file.path())?;
+    say(format_args!("{} is valid.\nState directory: {}", settings.file, settings.state_dir.display()))?;
+    if store::is_halted(&settings.state_dir) {
+        say("New orders are halted; `moorline resume` allows them.")?;
+    }
+    // One that exists must be usable. A mere check does not create one.
+    if !connect && settings.state_dir.exists() {
+        store::open(&settings.state_dir)?;
+    }
+    let running = connect.then(|| Runtime::new(settings.clone()).start()).transpose()?;
+    let client = running.as_ref().map(|running| running.client("(check)").0);
+    let mut well = true;
+    for venue in &settings.venues {
+        say(format_args!(
+            "\n{}: {}{}",
+            venue.name,
+            venue.addresses.rest,
+            if venue.dry_run { " (dry run)" } else { "" }
+        ))?;
+        well &= limits(venue, client.as_ref()).await?;
+        for key in venue.keys.iter().filter(|key| key.signer.is_some()) {
+            let verdict = match &client {
+                Some(_) if venue.dry_run => "; not tried in a dry run".into(),
+                Some(client) => match client.balances(&format!("{}/{}", venue.name, key.name)).await {
+                    Ok(_) => "; accepted by the venue".into(),
+                    Err(error) => {
+                        well = false;
+                        format!("; FAILED: {error}")
+                    }
+                },
+                None => String::new(),
+            };
+            say(format_args!(
+                "  credential {}: account {}, {}{verdict}",
+                key.name,
+                key.account,
+                powers(key)
+            ))?;
+        }
+    }
+    Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn powers(key: &KeySetup) -> &'static str {
+    match (key.trading, key.withdrawals) {
+        (true, true) => "may trade and withdraw",
+        (true, false) => "may trade",
+        _ => "read-only",
+    }
+}
+
+/// Prints the limits: the venue's own with a client, else the profile's. False if the venue cannot be reached.
+async fn limits(venue: &VenueSetup, client: Option<&Client>) -> Result<bool, super::Failure> {
+    let scope = |scope| if scope == Scope::Ip { "ip" } else { "account" };
+    let configured = venue
+        .profile
+        .limits
+        .iter()
+        .map(|(name, limit)| (format!("{}/{name}", scope(limit.scope)), limit.max, limit.per));
+    let limits: Vec<(String, u64, Duration)> = match client {
+        None => configured.collect(),
+        Some(client) => match client.limits(venue.name).await {
+            Ok(limits) => limits,
+            Err(error) => return say(format_args!("  FAILED: {error}")).map(|_| false),
+        },
+    };
+    for (name, max, per) in limits {
+        let ordinary = ((max as f64 * venue.profile.utilization + 1e-9) as u64).max(1);
+        say(format_args!(
+            "  {name:<40} {max:>7} per {:<5} ({ordinary} for all but cancels)",
+            format_duration(per).to_string()
+        ))?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,188 @@
+//! The command line. Data goes to standard output, and logs to standard error.
+
+mod check;
+mod demo;
+mod orders;
+mod output;
+mod simulate;
+mod watch;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::signals::Signals;
+use crate::{
+    CallError, Error, FeedError, Running, Runtime, Settings, SettingsError, StoreError, store, venues,
+};
+
+const DEFAULT_FILE: &str = "moorline.toml";
+
+/// Keeps trading bots inside every rate limit, connected, and sure of their orders.
+#[derive(Parser)]
+#[command(name = "moorline", version)]
+struct Arguments {
+    /// The settings file [default: moorline.toml]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a simulator, three strategies and some faults; needs no key, file or network
+    Demo {
+        /// How long to run
+        #[arg(long, default_value_t = 25, value_name = "N")]
+        seconds: u32,
+    },
+    /// Write a commented starter file
+    Init {
+        /// The kinds of venue to put in it
+        #[arg(required = true, value_name = "VENUE")]
+        venues: Vec<String>,
+    },
+    /// Validate the settings and print the limits in force
+    Check {
+        /// Also contact each venue and try each key
+        #[arg(long)]
+        connect: bool,
+    },
+    /// Print a feed
+    Watch(watch::Watch),
+    /// Place, cancel and list orders
+    #[command(subcommand)]
+    Order(orders::OrderCommand),
+    /// Print an account's balances
+    Balances(orders::At),
+    /// Block new orders in every process, until `resume`; cancels still go
+    Halt,
+    /// Allow new orders again
+    Resume,
+    /// Run the simulator alone, for any client
+    Sim(simulate::Simulate),
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Runtime(#[from] Error),
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    State(#[from] StoreError),
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Feed(#[from] FeedError),
+    #[error(transparent)]
+    Sim(#[from] moorline_sim::SimError),
+    #[error(transparent)]
+    Output(#[from] io::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+type Outcome = Result<ExitCode, Failure>;
+
+/// The `-c` option.
+struct SettingsFile(Option<PathBuf>);
+
+impl SettingsFile {
+    fn path(&self) -> PathBuf {
+        self.0.clone().unwrap_or_else(|| DEFAULT_FILE.into())
+    }
+
+    fn is_absent(&self) -> bool {
+        self.0.is_none() && !self.path().exists()
+    }
+
+    /// Starts the one venue that a command is about, and contacts no other.
+    fn start(&self, venue: &str) -> Result<Running, Failure> {
+        let name = venue.split('/').next().unwrap_or(venue).trim();
+        let mut settings = Settings::load(self.path())?;
+        let listed: Vec<_> = settings.venues.iter().map(|venue| venue.name).collect();
+        settings.venues.retain(|venue| venue.name.eq_ignore_ascii_case(name));
+        if settings.venues.is_empty() {
+            return Err(Failure::Other(format!(
+                "{} has no venue {name:?}; it has {}",
+                settings.file,
+                listed.join(", ")
+            )));
+        }
+        Ok(Runtime::new(settings).start()?)
+    }
+}
+
+/// Runs the command in the program's arguments.
+pub fn main() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    let brief = matches!(command, Command::Check { .. } | Command::Order(_) | Command::Balances(_));
+    crate::logs::init_at(if brief { "warn" } else { "info" });
+    match actix::System::new().block_on(run(command, SettingsFile(config))) {
+        Ok(code) => code,
+        // The reader has seen enough, as with `| head`.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            eprintln!("error: {failure}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command, file: SettingsFile) -> Outcome {
+    let mut signals = Signals::listen()?;
+    match command {
+        Command::Demo { seconds } => demo::run(seconds, signals).await,
+        Command::Init { venues } => init(&file, &venues),
+        Command::Check { connect } => unless_interrupted(&mut signals, check::run(&file, connect)).await,
+        Command::Watch(watch) => watch.run(&file, signals).await,
+        Command::Order(order) => order.run(&file, signals).await,
+        Command::Balances(at) => at.balances(&file, signals).await,
+        Command::Halt => halt(&file, true),
+        Command::Resume => halt(&file, false),
+        Command::Sim(simulate) => simulate.run(signals).await,
+    }
+}
+
+async fn unless_interrupted(signals: &mut Signals, work: impl Future<Output = Outcome>) -> Outcome {
+    tokio::select! {
+        outcome = work => outcome,
+        () = signals.next() => Err(Failure::Other("interrupted".into())),
+    }
+}
+
+fn init(file: &SettingsFile, names: &[String]) -> Outcome {
+    let mut starters = Vec::new();
+    for name in names {
+        let unknown = || {
+            Failure::Other(format!("{name:?} is not a kind of venue; use one of: {}", venues::kind_names()))
+        };
+        let starter = venues::kind(name).ok_or_else(unknown)?.starter;
+        starters.extend(Some(starter).filter(|starter| !starters.contains(starter)));
+    }
+    let path = file.path();
+    let written = std::fs::File::create_new(&path)
+        .and_then(|mut file| io::Write::write_all(&mut file, starters.join("\n").as_bytes()));
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => Failure::Other(format!(
+            "{} exists already; move it away, or name another with -c",
+            path.display()
+        )),
+        _ => Failure::Other(format!("cannot write {}: {error}", path.display())),
+    })?;
+    output::say(format_args!("Wrote {}. Edit it, and then run `moorline check`.", path.display()))
+}
+
+fn halt(file: &SettingsFile, halted: bool) -> Outcome {
+    let default = crate::settings::default_state_dir().filter(|_| file.is_absent());
+    let state_dir = default.map_or_else(|| Settings::state_dir_of(&file.path()), Ok)?;
+    store::set_halted(&state_dir, halted)?;
+    // A running process acts on what it has read of the state for up to a tenth of a second.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    let news = if halted { "halted; cancels still go" } else { "allowed again" };
+    output::say(format_args!("New orders of every process that uses {} are {news}.", state_dir.display()))
+}

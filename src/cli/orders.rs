@@ -1,0 +1,237 @@
+//! `moorline order` and `moorline balances`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, ValueEnum};
+use moorline_actors::venue::parse_decimal;
+
+use super::output::Lines;
+use super::{Failure, Outcome, SettingsFile, unless_interrupted};
+use crate::signals::Signals;
+use crate::{Amount, CallError, Client, Decimal, Event, NewOrder, Order, OrderState, Side, TimeInForce};
+
+/// The name that typed orders have in the journal. No strategy's orders are ever handed to it.
+const CALLER: &str = "(command line)";
+
+#[derive(Subcommand)]
+pub(super) enum OrderCommand {
+    /// Place one order and report what became of it
+    #[command(
+        after_help = "Exit codes: 0 open or filled, 3 not sent, 4 rejected, 5 cancelled or expired, 6 unknown"
+    )]
+    Place(Place),
+    /// Cancel one order, and wait until it is closed
+    Cancel {
+        #[command(flatten)]
+        at: At,
+        /// The order's symbol
+        symbol: String,
+        /// The venue's id, as `order open` prints it
+        id: String,
+    },
+    /// Cancel every open order of the account, and wait until they are closed
+    CancelAll {
+        #[command(flatten)]
+        at: At,
+        /// Only on this symbol
+        symbol: Option<String>,
+    },
+    /// List the account's open orders
+    Open {
+        #[command(flatten)]
+        at: At,
+        /// Only on this symbol
+        symbol: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct At {
+    /// The venue's name in the settings, or VENUE/CREDENTIAL
+    venue: String,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Direction {
+    Buy,
+    Sell,
+}
+
+#[derive(Args)]
+pub(super) struct Place {
+    #[command(flatten)]
+    at: At,
+    #[arg(ignore_case = true)]
+    side: Direction,
+    /// The venue's own symbol
+    symbol: String,
+    /// The size, in the base asset
+    #[arg(value_parser = decimal, required_unless_present = "spend")]
+    size: Option<Decimal>,
+    /// The limit price; without it, the order is at market
+    #[arg(long, value_parser = decimal, value_name = "P")]
+    price: Option<Decimal>,
+    /// Buy at market for this sum of money, in place of a size
+    #[arg(long, value_parser = decimal, value_name = "AMOUNT", conflicts_with_all = ["size", "price"])]
+    spend: Option<Decimal>,
+    /// Never trade at once
+    #[arg(long, group = "standing", requires = "price")]
+    post_only: bool,
+    /// Cancel what does not trade at once
+    #[arg(long, group = "standing", requires = "price")]
+    ioc: bool,
+    /// Trade at once in full, or not at all
+    #[arg(long, group = "standing", requires = "price")]
+    fok: bool,
+    /// How long to try to settle an unknown outcome
+    #[arg(long, value_parser = humantime::parse_duration, default_value = "90s")]
+    wait: Duration,
+}
+
+fn decimal(text: &str) -> Result<Decimal, &'static str> {
+    parse_decimal(text.trim().as_bytes()).ok_or("write a plain number, such as 0.25, without separators")
+}
+
+impl At {
+    /// Starts the venue, and prints the lines that `work` makes.
+    pub async fn print(
+        &self,
+        file: &SettingsFile,
+        mut signals: Signals,
+        work: impl AsyncFnOnce(&Client, &mut Lines) -> Result<(), CallError>,
+    ) -> Outcome {
+        let (running, mut lines) = (file.start(&self.venue)?, Lines::new(self.json));
+        let print = async {
+            work(&running.client(CALLER).0, &mut lines).await?;
+            lines.flush()?;
+            Ok(ExitCode::SUCCESS)
+        };
+        unless_interrupted(&mut signals, print).await
+    }
+
+    pub async fn balances(&self, file: &SettingsFile, signals: Signals) -> Outcome {
+        self.print(file, signals, async |client, lines| {
+            client
+                .balances(&self.venue)
+                .await
+                .map(|balances| balances.iter().for_each(|held| lines.balance(&self.venue, held)))
+        })
+        .await
+    }
+}
+
+impl OrderCommand {
+    pub async fn run(self, file: &SettingsFile, signals: Signals) -> Outcome {
+        match self {
+            OrderCommand::Place(place) => place.run(file, signals).await,
+            OrderCommand::Cancel { at, symbol, id } => {
+                at.print(file, signals, async |client, lines| {
+                    client.cancel_by_venue_id(&at.venue, &symbol, &id).await.map(|order| lines.order(&order))
+                })
+                .await
+            }
+            OrderCommand::CancelAll { at, symbol } => {
+                at.print(file, signals, async |client, lines| {
+                    client
+                        .cancel_all(&at.venue, symbol.as_deref())
+                        .await
+                        .map(|count| lines.cancelled(&at.venue, count))
+                })
+                .await
+            }
+            OrderCommand::Open { at, symbol } => {
+                at.print(file, signals, async |client, lines| {
+                    client
+                        .open_orders(&at.venue, symbol.as_deref())
+                        .await
+                        .map(|open| open.iter().for_each(|order| lines.order(order)))
+                })
+                .await
+            }
+        }
+    }
+}
+
+impl Place {
+    fn order(&self) -> Result<NewOrder, Failure> {
+        let side = if matches!(self.side, Direction::Buy) { Side::Buy } else { Side::Sell };
+        let order = match (self.size, self.price, self.spend) {
+            (Some(size), Some(price), _) => NewOrder::limit(side, &self.symbol, size, price),
+            (Some(size), None, _) => NewOrder::market(side, &self.symbol, size),
+            (None, _, Some(amount)) if side == Side::Buy => NewOrder::spend(&self.symbol, Amount(amount)),
+            _ => return Err(Failure::Other("a sell needs a size; --spend is for buying".into())),
+        };
+        let chosen = [
+            (self.post_only, TimeInForce::PostOnly),
+            (self.ioc, TimeInForce::ImmediateOrCancel),
+            (self.fok, TimeInForce::FillOrKill),
+        ];
+        Ok(order.time_in_force(
+            chosen
+                .into_iter()
+                .find(|(chosen, _)| *chosen)
+                .map_or(TimeInForce::UntilCancelled, |(_, standing)| standing),
+        ))
+    }
+
+    async fn run(self, file: &SettingsFile, mut signals: Signals) -> Outcome {
+        let (venue, order) = (&self.at.venue, self.order()?);
+        let running = file.start(venue)?;
+        let (client, mut events) = running.client(CALLER);
+        // Neither of these should eat into the order's own deadline.
+        let prepare = async {
+            client.recover().await;
+            let _ = client.instrument(venue, &order.symbol).await;
+            Ok(ExitCode::SUCCESS)
+        };
+        unless_interrupted(&mut signals, prepare).await?;
+
+        let (may_rest, id) = (order.can_rest(), client.place(venue, order));
+        let settled = async {
+            while let Some(event) = events.recv().await {
+                match event {
+                    Event::Order(order) if order.id != id => {
+                        eprintln!("An earlier typed order, {}, is {}.", order.id, order.state)
+                    }
+                    Event::Order(order)
+                        if order.state.is_final() || (may_rest && order.state == OrderState::Open) =>
+                    {
+                        return Some(Order::clone(&order));
+                    }
+                    _ => {}
+                }
+            }
+            None
+        };
+        let settled = tokio::select! {
+            order = settled => order,
+            () = tokio::time::sleep(self.wait) => None,
+            () = signals.next() => None,
+        };
+        let order = match settled {
+            Some(order) => order,
+            None => client
+                .order(venue, &id)
+                .await?
+                .ok_or_else(|| Failure::Other(format!("order {id} was lost track of")))?,
+        };
+        let mut lines = Lines::new(self.at.json);
+        lines.order(&order);
+        // The exit code must tell the outcome even if nobody reads the line.
+        if lines.flush().is_ok() {
+            events.try_recv();
+            client.release_orders();
+        }
+        Ok(ExitCode::from(match order.state {
+            OrderState::Open | OrderState::Filled => 0,
+            OrderState::NotSent => 3,
+            OrderState::Rejected => 4,
+            OrderState::Cancelled => 5,
+            OrderState::Unknown => 6,
+        }))
+    }
+}

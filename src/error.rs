@@ -1,0 +1,34 @@
+//! Why a runtime cannot start or go on.
+
+use std::fmt;
+
+use moorline_actors::store::StoreError;
+
+use crate::settings::SettingsError;
+
+/// Why a runtime cannot start or go on. Its `Debug` is its message, so `main` can return it.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The settings are wrong.
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    /// The state directory cannot be used.
+    #[error(transparent)]
+    State(#[from] StoreError),
+    /// Two strategies have one name.
+    #[error("two strategies are called {0:?}; names decide whose orders are whose, so give each its own")]
+    DuplicateStrategy(String),
+    /// Every strategy kept crashing.
+    #[error("every strategy kept crashing and was given up; the log has the causes")]
+    AllStrategiesFailed,
+    /// Ctrl-C and SIGTERM cannot be listened for.
+    #[error("cannot listen for signals: {0}")]
+    Signals(#[source] std::io::Error),
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,5 @@
+//! The `moorline` command.
+
+fn main() -> std::process::ExitCode {
+    moorline::cli::main()
+}

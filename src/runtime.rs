@@ -1,0 +1,163 @@
+//! Puts settings, stores and strategies together, and runs them.
+
+use std::path::Path;
+
+use actix::{Actor, Addr, Recipient, Supervised};
+use moorline_actors::hub::{Ending, Factory, Hub, Resolver, Setup, system_resolver};
+use moorline_actors::port::Port;
+use moorline_actors::{Client, Event, Events, Status, Strategy};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::Error;
+use crate::settings::{Settings, SettingsError};
+use crate::signals::Signals;
+use crate::store;
+
+/// A runtime that has yet to start.
+#[must_use]
+pub struct Runtime {
+    settings: Settings,
+    strategies: Vec<(String, Factory)>,
+    problems: Vec<String>,
+    resolver: Resolver,
+}
+
+impl Runtime {
+    /// A runtime for the venues in these settings.
+    pub fn new(settings: Settings) -> Runtime {
+        Runtime { settings, strategies: Vec::new(), problems: Vec::new(), resolver: system_resolver() }
+    }
+
+    /// A runtime for the venues in this TOML file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Runtime, Error> {
+        Ok(Runtime::new(Settings::load(path)?))
+    }
+
+    /// Adds a strategy. `make` is called on the strategy's own thread, at the start and after each crash.
+    pub fn strategy<S: Strategy>(self, name: &str, mut make: impl FnMut() -> S + Send + 'static) -> Runtime {
+        #[derive(Clone, Deserialize)]
+        struct NoSettings {}
+        self.strategy_with(name, move |NoSettings {}| make())
+    }
+
+    /// Adds a strategy that is made from its `[strategies.NAME]` table. A bad table keeps the runtime from starting.
+    pub fn strategy_with<T, S>(mut self, name: &str, mut make: impl FnMut(T) -> S + Send + 'static) -> Runtime
+    where
+        T: DeserializeOwned + Clone + Send + 'static,
+        S: Strategy,
+    {
+        match self.settings.strategy::<T>(name) {
+            Ok(settings) => {
+                self.strategies.push((name.to_owned(), Box::new(move || Box::new(make(settings.clone())))))
+            }
+            Err(error) => self.problems.extend(error.problems),
+        }
+        self
+    }
+
+    /// Resolves host names with this in place of the operating system. It may block.
+    pub fn resolver(
+        mut self,
+        resolve: impl Fn(&str, u16) -> std::io::Result<Vec<std::net::SocketAddr>> + Send + Sync + 'static,
+    ) -> Runtime {
+        self.resolver = std::sync::Arc::new(resolve);
+        self
+    }
+
+    /// Starts everything on threads of its own, and returns. It works with or without an async runtime.
+    pub fn start(self) -> Result<Running, Error> {
+        let Runtime { settings, strategies, problems, resolver } = self;
+        if !problems.is_empty() {
+            return Err(SettingsError { file: settings.file, problems }.into());
+        }
+        let mut names = std::collections::HashSet::new();
+        if let Some((name, _)) = strategies.iter().find(|(name, _)| !names.insert(name.to_lowercase())) {
+            return Err(Error::DuplicateStrategy(name.clone()));
+        }
+        let (store, journal) = store::open(&settings.state_dir)?;
+        let venues: Vec<_> = settings.venues.iter().map(|venue| venue.name).collect();
+        tracing::info!(event = "start", venues = venues.join(", "), state_dir = %settings.state_dir.display(), "starting");
+        if store::is_halted(&settings.state_dir) {
+            tracing::warn!(event = "halted", "new orders are halted until `moorline resume`");
+        }
+        let (store, journal) = (Box::new(store), Box::new(journal));
+        let mut hub =
+            Hub::start(Setup { venues: settings.venues, store, journal, shares: settings.shares, resolver })?;
+        hub.start_strategies(strategies)?;
+        Ok(Running { hub })
+    }
+
+    /// Runs until Ctrl-C or SIGTERM, and then stops in order. It logs to standard error unless a subscriber is set.
+    ///
+    /// It blocks. Inside an async runtime, use [`start`](Self::start) and [`Running::until_stopped`].
+    pub fn run(self) -> Result<(), Error> {
+        crate::init_logs();
+        actix::System::new().block_on(async {
+            let signals = Signals::listen()?;
+            self.start()?.stop_after(signals).await
+        })
+    }
+}
+
+/// A runtime that has started. Dropping it stops everything in order, and waits for that.
+#[must_use = "dropping it stops the runtime"]
+pub struct Running {
+    hub: Hub,
+}
+
+impl Running {
+    /// Uses the venues from any code. Shares of the quota and journal entries go by `name`.
+    pub fn client(&self, name: &str) -> (Client, Events) {
+        self.hub.client(name)
+    }
+
+    /// Uses the venues by messages, from an actor in the calling thread's actix system.
+    pub fn port(&self, name: &str, events: Recipient<Event>) -> Addr<Port> {
+        Port::open(self.client(name), events)
+    }
+
+    /// Starts your own actor in the calling thread's actix system. After a panic or a stop it comes back
+    /// behind the same address; reset its state in [`Supervised::restarting`].
+    pub fn supervise<A: Actor<Context = actix::Context<A>> + Supervised>(
+        &self,
+        name: &str,
+        actor: A,
+    ) -> Addr<A> {
+        self.hub.supervise(name, actor)
+    }
+
+    /// The venues' last quota readings, the actors' crashes and the count of undecodable messages.
+    pub fn status(&self) -> Status {
+        self.hub.status()
+    }
+
+    /// The names of the running actors, such as `upbit/credential/ip` and `strategy/grid`.
+    pub fn actors(&self) -> Vec<String> {
+        self.hub.actors()
+    }
+
+    /// Makes an actor panic, as a fault drill. False if there is none of that name.
+    pub fn crash(&self, actor: &str) -> bool {
+        self.hub.crash(actor)
+    }
+
+    /// Waits for Ctrl-C, SIGTERM or a strategy's `shut_down`, and then stops in order.
+    pub async fn until_stopped(self) -> Result<(), Error> {
+        self.stop_after(Signals::listen()?).await
+    }
+
+    async fn stop_after(self, mut signals: Signals) -> Result<(), Error> {
+        let ending = tokio::select! {
+            () = signals.next() => Ending::Asked,
+            ending = self.hub.ending() => ending,
+        };
+        tracing::info!(event = "stop", "stopping: strategies, then orders, sockets and the ledger");
+        // Off this thread, so that the user's own actors go on hearing of their last orders.
+        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
+        if ending == Ending::AllFailed { Err(Error::AllStrategiesFailed) } else { Ok(()) }
+    }
+
+    /// Stops in order, and waits for that.
+    pub fn stop(self) {}
+}

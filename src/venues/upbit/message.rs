@@ -1,0 +1,212 @@
+//! Public data, which has the same fields on the socket, with long or short keys, and over REST.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use moorline_actors::venue::{DecodeError, Decoded};
+use moorline_actors::{Book, Candle, Channel, Interval, Level, Quote, Side, Source, Ticker, Trade};
+use rust_decimal::Decimal;
+
+use crate::venues::json::{Flaw, Json, members, millis, need};
+
+/// Every field that any message needs.
+///
+/// ```text
+/// {"type":"trade","code":"KRW-BTC","trade_timestamp":1,"trade_price":9.0E7,"trade_volume":7.5e-05,"ask_bid":"BID","sequential_id":10000,"stream_type":"REALTIME"}
+/// {"ty":"orderbook","cd":"KRW-BTC","tms":1,"obu":[{"ap":90001000,"bp":90000000,"as":0.4,"bs":0.1}],"st":"SNAPSHOT"}
+/// {"type":"ticker","code":"KRW-BTC","opening_price":1,"high_price":3,"low_price":1,"trade_price":2,"acc_trade_volume":5.5,"trade_timestamp":1,"timestamp":2}
+/// {"type":"candle.1m","code":"KRW-BTC","candle_date_time_utc":"2026-12-01T01:15:00","opening_price":1,…,"candle_acc_trade_volume":0.5}
+/// {"method":"LIST_SUBSCRIPTIONS","result":[…],"ticket":"…"}
+/// ```
+#[derive(Default)]
+pub(super) struct Message {
+    pub channel: Option<Channel>,
+    /// `Some(None)` if nobody wants the symbol.
+    pub symbol: Option<Option<&'static str>>,
+    pub snapshot: bool,
+    pub ticket: Option<Vec<u8>>,
+    pub refused: bool,
+    time: Option<u64>,
+    trade_time: Option<u64>,
+    id: Option<u64>,
+    side: Option<Side>,
+    price: Option<Decimal>,
+    size: Option<Decimal>,
+    open: Option<Decimal>,
+    high: Option<Decimal>,
+    low: Option<Decimal>,
+    volume: Option<Decimal>,
+    start: Option<Timestamp>,
+    /// Bids and asks.
+    levels: Option<[Vec<Level>; 2]>,
+}
+
+/// What every event of one read or reply has in common.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    pub venue: &'static str,
+    pub symbol: &'static str,
+    pub received: Timestamp,
+    pub source: Source,
+}
+
+fn levels(json: &mut Json<'_>) -> Result<[Vec<Level>; 2], Flaw> {
+    let mut sides = [Vec::with_capacity(30), Vec::with_capacity(30)];
+    json.elements(|json| {
+        let mut row = [[None; 2]; 2];
+        members!(json {
+            b"bp" | b"bid_price" => row[0][0] = json.decimal()?,
+            b"bs" | b"bid_size" => row[0][1] = json.decimal()?,
+            b"ap" | b"ask_price" => row[1][0] = json.decimal()?,
+            b"as" | b"ask_size" => row[1][1] = json.decimal()?,
+        });
+        for (side, [price, size]) in sides.iter_mut().zip(row) {
+            // Rows come in pairs, so the shorter side is padded with zeros.
+            side.extend(
+                Some(Level { price: need(price, "price")?, size: need(size, "size")? })
+                    .filter(|level| !level.size.is_zero()),
+            );
+        }
+        Ok::<_, Flaw>(())
+    })?;
+    Ok(sides)
+}
+
+impl Message {
+    pub fn read(json: &mut Json<'_>, out: &Decoded) -> Result<Message, Flaw> {
+        let mut this = Message::default();
+        members!(json {
+            b"ty" | b"type" => this.channel = match json.text()? {
+                b"trade" => Some(Channel::Trades),
+                b"orderbook" => Some(Channel::Book),
+                b"ticker" => Some(Channel::Ticker),
+                b"myOrder" => Some(Channel::Orders),
+                other => other.strip_prefix(b"candle.").and_then(|unit| str::from_utf8(unit).ok()?.parse().ok()).map(Channel::Candles),
+            },
+            b"cd" | b"code" | b"market" => this.symbol = Some(out.symbol(json.text()?)),
+            b"st" | b"stream_type" => this.snapshot = json.text()? == b"SNAPSHOT",
+            b"tms" | b"timestamp" => this.time = json.integer()?,
+            b"ttms" | b"trade_timestamp" => this.trade_time = json.integer()?,
+            b"sid" | b"sequential_id" => this.id = json.integer()?,
+            b"ab" | b"ask_bid" => this.side = match json.text()? {
+                b"BID" => Some(Side::Buy),
+                b"ASK" => Some(Side::Sell),
+                _ => None,
+            },
+            b"tp" | b"trade_price" => this.price = json.decimal()?,
+            b"tv" | b"trade_volume" => this.size = json.decimal()?,
+            b"op" | b"opening_price" => this.open = json.decimal()?,
+            b"hp" | b"high_price" => this.high = json.decimal()?,
+            b"lp" | b"low_price" => this.low = json.decimal()?,
+            b"atv" | b"acc_trade_volume" | b"catv" | b"candle_acc_trade_volume" => this.volume = json.decimal()?,
+            b"cdttmu" | b"candle_date_time_utc" => {
+                let civil = str::from_utf8(json.text()?).ok().and_then(|text| text.parse::<DateTime>().ok());
+                this.start = civil.and_then(|civil| Offset::UTC.to_timestamp(civil).ok());
+            },
+            b"obu" | b"orderbook_units" => this.levels = Some(levels(json)?),
+            b"ticket" => this.ticket = Some(json.text()?.to_vec()),
+            b"error" => this.refused = json.0.next_skip().map(|()| true)?,
+        });
+        Ok(this)
+    }
+
+    pub fn trade(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Trade, DecodeError> {
+        // Over REST, `timestamp` is the trade's time.
+        let sequence = need(self.trade_time.or(self.time), "trade_timestamp")?;
+        Ok(Trade {
+            venue,
+            symbol,
+            id: need(self.id, "sequential_id")?,
+            price: need(self.price, "trade_price")?,
+            size: need(self.size, "trade_volume")?,
+            side: need(self.side, "ask_bid")?,
+            sequence,
+            time: need(millis(sequence), "trade_timestamp")?,
+            received,
+            source,
+        })
+    }
+
+    pub fn depth(&self) -> usize {
+        self.levels.iter().flatten().map(Vec::len).max().unwrap_or(0)
+    }
+
+    pub fn quote(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Quote, DecodeError> {
+        let sides = need(self.levels.as_ref(), "orderbook_units")?.each_ref();
+        let [(bid, bid_size), (ask, ask_size)] =
+            sides.map(|side| side.first().map(|best| (best.price, best.size)).unwrap_or_default());
+        let sequence = need(self.time, "timestamp")?;
+        Ok(Quote {
+            venue,
+            symbol,
+            bid,
+            bid_size,
+            ask,
+            ask_size,
+            sequence,
+            time: millis(sequence),
+            received,
+            source,
+        })
+    }
+
+    pub fn book(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Arc<Book>, DecodeError> {
+        let [bids, asks] =
+            need(self.levels.as_ref(), "orderbook_units")?.each_ref().map(|side| side[..].into());
+        let sequence = need(self.time, "timestamp")?;
+        Ok(Arc::new(Book { venue, symbol, bids, asks, sequence, time: millis(sequence), received, source }))
+    }
+
+    /// The open, high, low and last price, and the volume.
+    fn figures(&self) -> Result<[Decimal; 5], DecodeError> {
+        let (open, high, low) =
+            (need(self.open, "opening_price")?, need(self.high, "high_price")?, need(self.low, "low_price")?);
+        Ok([open, high, low, need(self.price, "trade_price")?, need(self.volume, "acc_trade_volume")?])
+    }
+
+    pub fn ticker(
+        &self,
+        Stamp { venue, symbol, received, source }: Stamp,
+    ) -> Result<Arc<Ticker>, DecodeError> {
+        let [open, high, low, last, volume] = self.figures()?;
+        let (sequence, time) = (self.trade_time.unwrap_or(0), need(self.time.and_then(millis), "timestamp")?);
+        Ok(Arc::new(Ticker {
+            venue,
+            symbol,
+            last,
+            open,
+            high,
+            low,
+            volume,
+            sequence,
+            time,
+            received,
+            source,
+        }))
+    }
+
+    pub fn candle(
+        &self,
+        interval: Interval,
+        Stamp { venue, symbol, received, source }: Stamp,
+    ) -> Result<Candle, DecodeError> {
+        let [open, high, low, close, volume] = self.figures()?;
+        let start = need(self.start, "candle_date_time_utc")?;
+        Ok(Candle {
+            venue,
+            symbol,
+            interval,
+            start,
+            open,
+            high,
+            low,
+            close,
+            volume,
+            closed: false,
+            received,
+            source,
+        })
+    }
+}

@@ -1,0 +1,237 @@
+//! Orders and balances, over REST and on the private socket.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use moorline_actors::venue::{DecodeError, Execution, Report, Rest, Search, Trading, intern, parse_decimal};
+use moorline_actors::{
+    Amount, Balance, CallError, NewOrder, NotSent, OrderKind, OrderState, Request, Response, Side,
+    TimeInForce,
+};
+use rust_decimal::{Decimal, dec};
+use serde::Deserialize;
+
+use super::Upbit;
+use crate::venues::json::{Exact, bad_reply, millis, need, undecodable};
+
+const PAGE: usize = 100;
+/// The most that one bulk cancel takes: orders, and pairs. Unasked, it stops at 20 orders.
+const BULK_ORDERS: usize = 300;
+const BULK_PAIRS: usize = 20;
+
+/// ```text
+/// {"uuid":"…","market":"KRW-BTC","side":"bid","ord_type":"limit","state":"wait","price":"90000000","volume":"0.002","executed_volume":"0","identifier":"ml…","trades":[…]}
+/// {"type":"myOrder","uuid":"…","code":"KRW-BTC","ask_bid":"BID","order_type":"limit","state":"trade","price":90000000,"volume":0.001,"executed_volume":0.001,"trade_uuid":"…","trade_fee":45,"trade_timestamp":1}
+/// ```
+#[derive(Deserialize)]
+struct UpbitOrder {
+    uuid: String,
+    #[serde(alias = "code")]
+    market: String,
+    #[serde(alias = "ask_bid")]
+    side: String,
+    #[serde(alias = "order_type")]
+    ord_type: String,
+    state: String,
+    identifier: Option<String>,
+    /// When the state is `trade`, these two describe the fill and not the order.
+    price: Option<Exact>,
+    volume: Option<Exact>,
+    executed_volume: Option<Exact>,
+    trades: Option<Vec<UpbitTrade>>,
+    trade_uuid: Option<String>,
+    trade_fee: Option<Exact>,
+    trade_timestamp: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct UpbitTrade {
+    uuid: String,
+    price: Exact,
+    volume: Exact,
+    created_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Holding {
+    currency: String,
+    balance: Exact,
+    locked: Exact,
+}
+
+#[derive(Deserialize)]
+struct BulkResult {
+    success: BulkCount,
+}
+
+#[derive(Deserialize)]
+struct BulkCount {
+    count: usize,
+}
+
+fn side(name: &str) -> Side {
+    if name.eq_ignore_ascii_case("ask") { Side::Sell } else { Side::Buy }
+}
+
+impl UpbitOrder {
+    fn report(self) -> Result<Report, DecodeError> {
+        let [price, size, filled] = [self.price, self.volume, self.executed_volume]
+            .map(|figure| figure.map(|exact| exact.0.normalize()));
+        let (filled, is_fill) = (filled.unwrap_or_default(), self.state == "trade");
+        let listed = |trade: UpbitTrade| Execution {
+            id: trade.uuid,
+            price: trade.price.0.normalize(),
+            size: trade.volume.0.normalize(),
+            fee: None,
+            time: trade.created_at,
+        };
+        let mut fills: Vec<_> = self.trades.into_iter().flatten().map(listed).collect();
+        if is_fill {
+            let currency = self.market.split('-').next().unwrap_or_default();
+            fills.push(Execution {
+                id: need(self.trade_uuid, "trade_uuid")?,
+                price: need(price, "price")?,
+                size: need(size, "volume")?,
+                fee: self.trade_fee.map(|fee| (fee.0.normalize(), currency.to_owned())),
+                time: need(self.trade_timestamp.and_then(millis), "trade_timestamp")?,
+            });
+        }
+        let state = match self.state.as_str() {
+            "done" => OrderState::Filled,
+            // A market buy ends as `cancel` when the change that buys nothing more is refunded.
+            "cancel" if self.ord_type == "price" && !filled.is_zero() => OrderState::Filled,
+            "cancel" => OrderState::Cancelled,
+            _ => OrderState::Open,
+        };
+        Ok(Report {
+            symbol: intern(&self.market),
+            id: self.uuid,
+            client_id: self.identifier,
+            side: side(&self.side),
+            size: size.filter(|_| !is_fill && self.ord_type != "price"),
+            price: price.filter(|_| !is_fill && self.ord_type == "limit"),
+            state,
+            filled,
+            fills,
+        })
+    }
+}
+
+pub(super) fn read_order_event(text: &[u8]) -> Result<Report, DecodeError> {
+    serde_json::from_slice::<UpbitOrder>(text).map_err(undecodable)?.report()
+}
+
+async fn one_order(rest: &Rest, request: Request) -> Result<Option<Report>, CallError> {
+    match rest.send(request).await {
+        Err(CallError::Rejected(refusal)) if refusal.code == "order_not_found" => Ok(None),
+        reply => Upbit.read_placed(&reply?).map(Some),
+    }
+}
+
+#[async_trait(?Send)]
+impl Trading for Upbit {
+    fn order_request(&self, order: &NewOrder, client_id: &str) -> Result<Request, NotSent> {
+        let (kind, price) = match order.kind {
+            OrderKind::Limit { price, .. } => ("limit", Some(price)),
+            OrderKind::Spend(Amount(amount)) => ("price", Some(amount)),
+            OrderKind::Market { .. } if order.side == Side::Sell => ("market", None),
+            OrderKind::Market { .. } => {
+                let problem = "Upbit's market buy takes a sum of money, not a size: use `NewOrder::spend` or `--spend`, or give a price";
+                return Err(NotSent::Invalid(problem.into()));
+            }
+        };
+        let time_in_force = match order.time_in_force {
+            TimeInForce::UntilCancelled => None,
+            TimeInForce::PostOnly => Some("post_only"),
+            TimeInForce::ImmediateOrCancel => Some("ioc"),
+            TimeInForce::FillOrKill => Some("fok"),
+        };
+        Ok(Request::post("/v1/orders")
+            .param("market", &order.symbol)
+            .param("side", if order.side == Side::Buy { "bid" } else { "ask" })
+            .param("ord_type", kind)
+            .param_if("price", price.map(|price| price.normalize()))
+            .param_if("volume", order.size().map(|size| size.normalize()))
+            .param_if("time_in_force", time_in_force)
+            .param("identifier", client_id))
+    }
+
+    fn read_order_request(&self, request: &Request) -> Option<NewOrder> {
+        let figure = |name| request.value(name).map(|text| parse_decimal(text.as_bytes()));
+        let (symbol, side) = (
+            request.value("market").filter(|_| request.path() == "/v1/orders")?,
+            side(request.value("side")?),
+        );
+        match (request.value("ord_type")?, side, figure("volume"), figure("price")) {
+            ("limit", _, Some(size), Some(price)) => Some(NewOrder::limit(side, symbol, size?, price?)),
+            ("market" | "best", Side::Sell, Some(size), None) => Some(NewOrder::market(side, symbol, size?)),
+            ("price" | "best", Side::Buy, None, Some(amount)) => {
+                Some(NewOrder::spend(symbol, Amount(amount?)))
+            }
+            _ => None,
+        }
+    }
+
+    fn read_placed(&self, response: &Response) -> Result<Report, CallError> {
+        response.json::<UpbitOrder>()?.report().map_err(bad_reply)
+    }
+
+    async fn cancel(&self, rest: &Rest, _: &str, id: &str) -> Result<Option<Report>, CallError> {
+        one_order(rest, Request::delete("/v1/order").param("uuid", id)).await
+    }
+
+    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
+        for pairs in symbols.chunks(BULK_PAIRS) {
+            let request = Request::delete("/v1/orders/open")
+                .param("pairs", pairs.join(","))
+                .param("count", BULK_ORDERS);
+            while rest.send(request.clone()).await?.json::<BulkResult>()?.success.count >= BULK_ORDERS {}
+        }
+        Ok(())
+    }
+
+    async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
+        let (name, id) = search.id.as_ref().map_or(("identifier", &search.client_id), |id| ("uuid", id));
+        one_order(rest, Request::get("/v1/order").param(name, id)).await
+    }
+
+    async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
+        let (mut reports, mut seen) = (Vec::new(), HashSet::new());
+        let request = Request::get("/v1/orders/open")
+            .param_if("market", symbol)
+            .param("states[]", "wait")
+            .param("states[]", "watch");
+        for page in 1.. {
+            // Oldest first, so that orders placed meanwhile do not shift the pages.
+            let request = request.clone().param("order_by", "asc").param("limit", PAGE).param("page", page);
+            let (orders, before) = (rest.send(request).await?.json::<Vec<UpbitOrder>>()?, reports.len());
+            let last_page = orders.len() < PAGE;
+            for order in orders.into_iter().filter(|order| seen.insert(order.uuid.clone())) {
+                reports.push(order.report().map_err(bad_reply)?);
+            }
+            if last_page || reports.len() == before {
+                break;
+            }
+        }
+        Ok(reports)
+    }
+
+    async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
+        let holdings: Vec<Holding> = rest.send(Request::get("/v1/accounts")).await?.json()?;
+        let held = holdings
+            .into_iter()
+            .filter(|holding| !holding.balance.0.is_zero() || !holding.locked.0.is_zero());
+        Ok(held
+            .map(|held| Balance {
+                currency: held.currency,
+                free: held.balance.0.normalize(),
+                locked: held.locked.0.normalize(),
+            })
+            .collect())
+    }
+
+    fn usual_fee(&self) -> Decimal {
+        dec!(0.0005)
+    }
+}

@@ -1,0 +1,1 @@
+//! Limits, lanes and the shared state.

@@ -1,0 +1,1 @@
+//! Supervision, the pipeline, the settings and the commands.
