@@ -34,6 +34,16 @@ impl Levels {
         self.iter().next()
     }
 
+    /// How many levels there are.
+    pub fn len(&self) -> usize {
+        self.chunks.iter().map(|chunk| chunk.len()).sum()
+    }
+
+    /// Whether there is no level.
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
     /// Every level, best first.
     pub fn iter(&self) -> impl Iterator<Item = Level> + '_ {
         self.chunks.iter().flat_map(|chunk| chunk.iter().copied())

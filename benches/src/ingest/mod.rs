@@ -8,6 +8,7 @@
 //! Each peer's module says how it is configured and where it does less work.
 
 mod barter;
+mod moorline;
 mod nautilus;
 mod peer;
 mod report;
@@ -28,7 +29,8 @@ use tally::Tally;
 /// tally is complete. Standard output is taken, so it logs to standard error.
 type Contender = fn(&Race, Tally) -> Result<()>;
 
-const CONTENDERS: &[(&str, Contender)] = &[("barter-data", barter::run), ("nautilus-network", nautilus::run)];
+const CONTENDERS: &[(&str, Contender)] =
+    &[("moorline", moorline::run), ("barter-data", barter::run), ("nautilus-network", nautilus::run)];
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -59,6 +61,7 @@ pub struct ConsumerOptions {
     case: Case,
     /// The line that the server printed.
     ready: String,
+    state_dir: String,
     #[arg(long)]
     bare_peers: bool,
 }
@@ -67,6 +70,7 @@ pub struct ConsumerOptions {
 struct Race {
     case: Case,
     port: u16,
+    state_dir: String,
     bare_peers: bool,
 }
 
@@ -102,7 +106,10 @@ pub fn run(options: &Options) -> Result<()> {
 fn measure(contender: &str, case: Case, options: &Options) -> Result<f64> {
     let (_server, ready) = Child::ask::<Ready>(&["serve", case.name(), &options.seed.to_string()])?;
     let ready = serde_json::to_string(&ready)?;
-    let mut args = vec!["consume", contender, case.name(), &ready];
+    // The consumer ends abruptly, so its state is kept in a folder that this process removes.
+    let state = tempfile::tempdir()?;
+    let state_dir = state.path().to_string_lossy();
+    let mut args = vec!["consume", contender, case.name(), &ready, &state_dir];
     args.extend(options.bare_peers.then_some("--bare-peers"));
     Ok(Child::ask(&args)?.1)
 }
@@ -123,7 +130,11 @@ pub fn consume(options: &ConsumerOptions) -> Result<()> {
             process::exit(1)
         }
     });
-    contender(&Race { case: options.case, port: ready.port, bare_peers: options.bare_peers }, tally)?;
+    let state_dir = options.state_dir.clone();
+    contender(
+        &Race { case: options.case, port: ready.port, state_dir, bare_peers: options.bare_peers },
+        tally,
+    )?;
     // The contender may have handed the tally to a thread that is still at work.
     loop {
         thread::park();
