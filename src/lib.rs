@@ -9,6 +9,7 @@
 //! A strategy acts through its [`Context`], which has all the methods of [`Client`]. A plain actix actor
 //! does the same by messages, through [`port`].
 
+mod access;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

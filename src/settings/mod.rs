@@ -1,5 +1,6 @@
 //! The settings file.
 
+mod access;
 mod table;
 mod variables;
 pub(crate) mod venue;
@@ -34,6 +35,7 @@ pub struct SettingsError {
 pub struct Settings {
     pub(crate) file: String,
     pub(crate) state_dir: PathBuf,
+    pub(crate) access: crate::access::Access,
     pub(crate) venues: Vec<VenueSetup>,
     pub(crate) shares: HashMap<String, f64>,
     strategies: HashMap<String, serde_json::Value>,
@@ -129,6 +131,7 @@ impl Document {
 
     fn settings(&self) -> Result<Settings, SettingsError> {
         self.read(|root| {
+            let access = access::read(root.table("access"));
             let venues = root.tables("venues");
             if venues.is_empty() {
                 let kinds = crate::venues::kind_names();
@@ -144,6 +147,7 @@ impl Document {
                 venues: venues.into_iter().filter_map(venue).collect(),
                 shares: by_lower_case_name(root.numbers("shares", 0.001..=1000.0)),
                 strategies: by_lower_case_name(root.free_tables("strategies")),
+                access,
             }
         })
     }

@@ -105,6 +105,20 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// A list of texts; empty if there is none.
+    pub fn texts(&mut self, key: &'static str) -> Vec<String> {
+        const WANTED: &str = "a list of texts in quotes, such as [\"a\", \"b\"]";
+        let text = |table: &Table<'_>, item: Value| match item.kind {
+            ValueKind::String(text) => Some(table.expand(key, &text)?.trim().to_owned()),
+            other => table.wrong(key, &other, WANTED),
+        };
+        match self.take(key) {
+            Some(ValueKind::Array(items)) => items.into_iter().filter_map(|item| text(self, item)).collect(),
+            Some(other) => self.wrong(key, &other, WANTED).unwrap_or_default(),
+            None => Vec::new(),
+        }
+    }
+
     pub fn secret(&mut self, key: &'static str) -> Option<SecretString> {
         if !self.has(key) {
             self.problem(
