@@ -53,7 +53,7 @@ pub(super) struct Pool {
     copies: usize,
     shards: Vec<Shard>,
     connections: u64,
-    pub next_socket: u64,
+    next_socket: u64,
     random: SmallRng,
 }
 
@@ -74,7 +74,6 @@ impl Pool {
     pub fn remove(&mut self, topic: Topic) {
         for shard in &mut self.shards {
             shard.changed |= shard.topics.remove(&topic);
-            shard.legs.iter_mut().for_each(|leg| _ = leg.confirmed.remove(&topic));
         }
     }
 
@@ -94,7 +93,7 @@ impl Pool {
 
     /// The newest socket on which the venue has confirmed the topic.
     pub fn newest_carrier(&self, topic: Topic) -> Option<u64> {
-        let legs = self.shards.iter().flat_map(|shard| &shard.legs);
+        let legs = self.shards.iter().find(|shard| shard.topics.contains(&topic))?.legs.iter();
         legs.filter(|leg| leg.confirmed.contains(&topic)).filter_map(|leg| leg.socket).max()
     }
 
@@ -126,12 +125,12 @@ impl Pool {
         }
     }
 
-    /// Replaces every open socket that should be carrying the topic.
-    pub fn replace_carriers(&mut self, topic: Topic, now: Time) {
+    /// Replaces the sockets numbered below `first_trusted` that should be carrying the topic.
+    pub fn replace_carriers(&mut self, topic: Topic, first_trusted: u64, now: Time) {
         let shards = self.shards.iter_mut().filter(|shard| shard.topics.contains(&topic));
         shards
             .flat_map(|shard| &mut shard.legs)
-            .filter(|leg| leg.socket.is_some())
+            .filter(|leg| leg.socket.is_some_and(|socket| socket < first_trusted))
             .for_each(|leg| leg.replace_at = now);
     }
 

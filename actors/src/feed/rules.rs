@@ -307,7 +307,10 @@ impl FeedRules {
         for (subscriber, topic, warm_up) in judged {
             self.streams.entry(topic).or_insert_with(|| {
                 self.pool.add(topic);
-                Stream::new(self.venue, topic, &self.profile, now)
+                let mut stream = Stream::new(self.venue, topic, &self.profile, now);
+                // A topic that was dropped a moment ago may never have left its socket.
+                stream.handle_carrier(self.pool.newest_carrier(topic), false, now.time);
+                stream
             });
             self.admit(subscriber, topic, warm_up);
         }
@@ -331,8 +334,9 @@ impl FeedRules {
     /// What to do with the sockets, and what to ask of REST.
     pub fn poll(&mut self, now: Now) -> (Vec<Steer>, Vec<Job>) {
         for (topic, stream) in &mut self.streams {
-            if stream.went_stale(self.pool.next_socket, now.time) {
-                self.pool.replace_carriers(*topic, now.time);
+            if stream.went_stale(now.time) {
+                self.pool.replace_carriers(*topic, stream.first_trusted, now.time);
+                stream.handle_carrier(self.pool.newest_carrier(*topic), false, now.time);
             }
             self.jobs.extend(stream.poll_fetch(now, &mut self.scratch));
             stream.deliver(&mut self.scratch, &mut self.outboxes, now.time);

@@ -46,7 +46,15 @@ struct Unordered {
     /// The first trade delivered. A refetch must not reach back past it.
     first: Option<Cursor>,
     joined: VecDeque<u64>,
-    held: BTreeMap<u64, Vec<Trade>>,
+    held: Vec<Run>,
+}
+
+/// Trades that came on one socket with nothing missing between them.
+#[derive(Debug)]
+struct Run {
+    /// `None` once the socket may have skipped something, which ends the run.
+    socket: Option<u64>,
+    trades: Vec<Trade>,
 }
 
 impl Unordered {
@@ -70,18 +78,32 @@ impl Unordered {
         self.first.get_or_insert(*cursor);
     }
 
-    fn join(&mut self, socket: u64, cursor: &mut Cursor, out: &mut Vec<Event>) {
-        self.joined.push_front(socket);
+    /// Returns the index of the run that the trade has lengthened or begun.
+    fn hold(&mut self, trade: Trade, socket: u64) -> usize {
+        let index = self.held.iter().position(|run| run.socket == Some(socket)).unwrap_or_else(|| {
+            self.held.push(Run { socket: Some(socket), trades: Vec::new() });
+            self.held.len() - 1
+        });
+        self.held[index].trades.push(trade);
+        index
+    }
+
+    fn join(&mut self, run: usize, cursor: &mut Cursor, out: &mut Vec<Event>) {
+        let Run { socket, trades } = self.held.remove(run);
+        socket.into_iter().for_each(|socket| self.joined.push_front(socket));
         self.joined.truncate(8);
-        self.held.remove(&socket).into_iter().flatten().for_each(|trade| self.deliver(trade, cursor, out));
+        trades.into_iter().for_each(|trade| self.deliver(trade, cursor, out));
     }
 
     fn release(&mut self, cursor: &mut Cursor, out: &mut Vec<Event>) {
-        while let Some((&socket, _)) =
-            self.held.iter().find(|(_, trades)| trades.first().is_some_and(|first| self.has(first)))
-        {
-            self.join(socket, cursor, out);
+        while let Some(run) = self.held.iter().position(|run| self.has(&run.trades[0])) {
+            self.join(run, cursor, out);
         }
+    }
+
+    fn doubt(&mut self, doubted: impl Fn(u64) -> bool) {
+        self.joined.retain(|socket| !doubted(*socket));
+        self.held.iter_mut().for_each(|run| _ = run.socket.take_if(|socket| doubted(*socket)));
     }
 }
 
@@ -117,7 +139,14 @@ impl Trades {
     /// The socket may have skipped something.
     pub fn doubt(&mut self, socket: u64) {
         if let Ids::Unordered(ids) = &mut self.ids {
-            ids.joined.retain(|joined| *joined != socket);
+            ids.doubt(|doubted| doubted == socket);
+        }
+    }
+
+    /// Any socket may have skipped something.
+    pub fn doubt_all(&mut self) {
+        if let Ids::Unordered(ids) = &mut self.ids {
+            ids.doubt(|_| true);
         }
     }
 
@@ -141,13 +170,11 @@ impl Trades {
                 0
             }
             Ids::Unordered(ids) => {
-                let held = ids.held.entry(socket).or_default();
-                held.push(trade);
-                let held = held.len();
+                let run = ids.hold(trade, socket);
                 if opens {
-                    ids.join(socket, cursor, out);
+                    ids.join(run, cursor, out);
                 }
-                held
+                ids.held.iter().map(|run| run.trades.len()).sum()
             }
         };
         if held > MOST_HELD {
@@ -201,10 +228,12 @@ impl Trades {
                     held.pop_first().into_iter().for_each(|(_, trade)| deliver(trade, &mut self.cursor, out));
                 }
                 Ids::Unordered(ids) => {
-                    let Some((&socket, trades)) = ids.held.first_key_value() else { break };
+                    let firsts = ids.held.iter().map(|run| run.trades[0]).enumerate();
+                    let Some((run, first)) = firsts.min_by_key(|(_, first)| first.time) else { break };
                     // What lies in the gap stays there, or it would come after newer trades.
-                    ids.first = trades.first().map(|trade| Cursor { id: Some(trade.id), time: trade.time });
-                    ids.join(socket, &mut self.cursor, out);
+                    ids.first = Some(Cursor { id: Some(first.id), time: first.time });
+                    ids.horizon = ids.horizon.max(first.time.checked_sub(SignedDuration::from_nanos(1)).ok());
+                    ids.join(run, &mut self.cursor, out);
                 }
             }
             self.release(out);

@@ -1,28 +1,25 @@
 //! One subscription: how fresh its data is, what REST must do for it, and who hears of it.
 
+mod checks;
+mod fill;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub(super) use self::fill::FILL_WITHIN;
 use super::candles::Candles;
 use super::depth::Depth;
-use super::rules::{Fetched, Job, Now, Outboxes};
+use super::rules::{Now, Outboxes};
 use super::trades::Trades;
-use crate::backoff::doubling;
 use crate::event::{Event, FeedState, Latest, Source};
 use crate::profile::StreamProfile;
 use crate::time::Time;
 use crate::topic::{Channel, Topic};
 use crate::venue::Item;
 
-/// Live data is held back this long, or for this many fetches that do not help, before a hole is a gap.
-pub(super) const FILL_WITHIN: Duration = Duration::from_secs(10);
-const FRUITLESS_FETCHES: u32 = 4;
 /// A hole that is open this long makes the subscription stale.
 const HOLE_SHOWS_AFTER: Duration = Duration::from_millis(500);
-const POLL_EVERY: Duration = Duration::from_secs(1);
-/// A quiet symbol is checked ever less often, down to once in this many `stale_after`.
-const QUIETEST: u32 = 8;
 
 #[derive(Debug)]
 enum Assembly {
@@ -61,6 +58,9 @@ pub(super) struct Stream {
     carried: Option<Time>,
     /// Sockets numbered below this were found stale.
     pub first_trusted: u64,
+    /// The newest socket that carries it, now and when its data was last known to be current.
+    newest_socket: u64,
+    answerable_socket: u64,
     heard: Time,
     latest: Option<(Event, Time)>,
     latest_socket: u64,
@@ -100,6 +100,8 @@ impl Stream {
             trust: Trust::Well,
             carried: None,
             first_trusted: 0,
+            newest_socket: 0,
+            answerable_socket: 0,
             heard: now.time,
             latest: None,
             latest_socket: 0,
@@ -154,7 +156,7 @@ impl Stream {
         if socket < self.first_trusted {
             return;
         }
-        (self.heard, self.quiet_checks) = (now, 0);
+        (self.heard, self.quiet_checks, self.answerable_socket) = (now, 0, self.newest_socket);
         if !self.is_broken() {
             self.trust = Trust::Well;
         }
@@ -179,7 +181,7 @@ impl Stream {
             // One socket's messages are in order. Another's count only if they are newer.
             (Assembly::Whole, Item::Event(event))
                 if socket == self.latest_socket
-                    || self.latest.as_ref().is_none_or(|(last, _)| sequence(&event) > sequence(last)) =>
+                    || self.latest.as_ref().is_none_or(|(last, _)| follows(&event, last)) =>
             {
                 self.latest_socket = socket;
                 out.push(event);
@@ -198,8 +200,11 @@ impl Stream {
 
     /// `lost` says that a connection which should carry it has just failed.
     pub fn handle_carrier(&mut self, newest: Option<u64>, lost: bool, now: Time) {
+        self.newest_socket = newest.unwrap_or(0);
         match (newest.is_some_and(|socket| socket >= self.first_trusted), self.carried) {
-            (true, None) => (self.carried, self.ask_at) = (Some(now), now),
+            (true, None) => {
+                (self.carried, self.ask_at, self.answerable_socket) = (Some(now), now, self.newest_socket)
+            }
             (false, carried) if lost || carried.is_some() => self.break_off(now),
             _ => {}
         }
@@ -220,187 +225,6 @@ impl Stream {
     pub fn handle_restart(&mut self, now: Time) {
         self.fetching = false;
         self.break_off(now);
-    }
-
-    /// Whether the stream has just been found stale. If so, only sockets from `next_socket` on count.
-    pub fn went_stale(&mut self, next_socket: u64, now: Time) -> bool {
-        let stale = matches!(self.trust, Trust::Suspect(deadline) if now >= deadline);
-        if stale {
-            self.first_trusted = next_socket;
-            self.break_off(now);
-        }
-        stale
-    }
-
-    /// The channel to poll, whether that stands in for the stream or only checks on it, and when.
-    pub fn question(&self) -> Option<(Channel, bool, Time)> {
-        let value = if matches!(self.topic.channel, Channel::Quotes | Channel::Book) {
-            Channel::Quotes
-        } else {
-            Channel::Ticker
-        };
-        match self.trust {
-            Trust::Broken { .. } if self.topic.channel == Channel::Book => {
-                Some((Channel::Book, true, self.ask_at))
-            }
-            Trust::Broken { .. } => Some((value, true, self.ask_at)),
-            Trust::Suspect(_) => None,
-            Trust::Well | Trust::Unverified => {
-                let silent_since = self.heard.max(self.carried?);
-                let due = silent_since + self.stale_after;
-                Some((value, false, if self.quiet_checks > 0 { due.max(self.ask_at) } else { due }))
-            }
-        }
-    }
-
-    /// Takes the answer to a poll that was asked for at `asked`; `None` if there was none.
-    pub fn handle_poll(&mut self, polled: Option<&Event>, asked: Time, now: Time, out: &mut Vec<Event>) {
-        let broken = self.is_broken();
-        self.ask_at = now + POLL_EVERY;
-        if self.heard > asked || (!broken && self.carried.is_none_or(|since| since > asked)) {
-            return;
-        }
-        let newer = polled.and_then(|polled| self.is_newer(polled));
-        if let Some(polled) = polled {
-            if let (Assembly::Trades(trades), Event::Ticker(ticker)) = (&mut self.assembly, polled) {
-                trades.unsure = true;
-                if newer.unwrap_or(broken) && (broken || self.sequence.is_none()) {
-                    self.behind = Some((self.behind.map_or(now, |(since, _)| since), ticker.sequence));
-                }
-            }
-            if let (None, Event::Ticker(ticker)) = (self.sequence, polled) {
-                self.sequence = Some(ticker.sequence);
-            }
-            let stands_in = polled.origin().1 == self.topic && (broken || self.latest.is_none());
-            if stands_in && newer != Some(false) {
-                self.latest_socket = 0;
-                out.push(polled.clone());
-            }
-        }
-        if polled.is_none() && broken && self.topic.channel == Channel::Trades {
-            // The trades' own call may have quota, or work, where the ticker's does not.
-            self.behind.get_or_insert((now, 0));
-        }
-        self.trust = match (self.trust, polled) {
-            (Trust::Broken { .. }, _) if self.carried.is_some_and(|since| since <= asked) => Trust::Well,
-            (Trust::Broken { .. }, polled) => Trust::Broken { polled: polled.is_some() },
-            (_, None) => Trust::Unverified,
-            // Tickers and candles are sent at most every second or two.
-            _ if newer == Some(true) => Trust::Suspect(match self.topic.channel {
-                Channel::Ticker | Channel::Candles(_) => now + Duration::from_millis(2500),
-                _ => now + Duration::from_millis(500),
-            }),
-            _ => Trust::Well,
-        };
-        if !broken {
-            self.quiet_checks = if polled.is_some() { self.quiet_checks.saturating_add(1) } else { 1 };
-            self.ask_at = now + doubling(self.stale_after, self.stale_after * QUIETEST, self.quiet_checks);
-        } else if self.carried.is_some() && self.is_broken() {
-            self.ask_at = now;
-        }
-    }
-
-    /// Whether REST knows of something that we have not delivered. `None` if we have nothing to compare.
-    fn is_newer(&self, polled: &Event) -> Option<bool> {
-        let latest = self.latest.as_ref().map(|(event, _)| event);
-        match (latest, polled) {
-            (Some(Event::Candle(candle)), Event::Ticker(ticker)) => Some(candle.close != ticker.last),
-            (Some(Event::Ticker(ours)), Event::Ticker(ticker)) => Some(ticker.sequence > ours.sequence),
-            (_, Event::Ticker(_)) if self.topic.channel == Channel::Ticker => None,
-            (_, Event::Ticker(ticker)) => Some(ticker.sequence > self.sequence?),
-            (Some(Event::Book(ours)), Event::Book(book)) => Some(book.sequence > ours.sequence),
-            _ if self.has_hole() => None,
-            (ours, _) => Some(
-                top(polled) != top(ours?) && (sequence(polled) == 0 || sequence(polled) > sequence(ours?)),
-            ),
-        }
-    }
-
-    /// The fetch that would fill a hole or close a candle, if one is due.
-    pub fn poll_fetch(&mut self, now: Now, out: &mut Vec<Event>) -> Option<Job> {
-        let overdue = self.hole_since.is_some_and(|since| now.time >= since + FILL_WITHIN)
-            || self.fruitless >= FRUITLESS_FETCHES;
-        match &mut self.assembly {
-            Assembly::Trades(trades) if overdue => trades.give_up(out),
-            Assembly::Candles(candles) if overdue => {
-                candles.give_up(&Event::gap(self.venue, self.topic), out)
-            }
-            _ => {}
-        }
-        if self.fetching || now.time < self.fetch_at {
-            return None;
-        }
-        let (symbol, trusted) = (self.topic.symbol, !self.is_broken());
-        let job = match (&mut self.assembly, self.topic.channel) {
-            (Assembly::Trades(trades), _)
-                if trades.has_hole() || (self.behind.is_some() && self.carried.is_some()) =>
-            {
-                Job::Trades { symbol, cursor: trades.cursor(), background: false }
-            }
-            (Assembly::Candles(candles), Channel::Candles(interval)) => {
-                let (start, end) = candles.overdue(trusted, now.venue)?;
-                Job::Candles { symbol, interval, start, end }
-            }
-            (Assembly::Depth(depth), _) if !depth.is_in_step() && self.carried.is_some() => {
-                Job::Snapshot { symbol }
-            }
-            _ => return None,
-        };
-        self.fetching = true;
-        Some(job)
-    }
-
-    /// The fetch that stands in for a stream of trades that is down.
-    pub fn fallback_fetch(&self) -> Option<(Time, Job)> {
-        let Assembly::Trades(trades) = &self.assembly else { return None };
-        let (since, _) = self.behind.filter(|_| self.carried.is_none() && !self.fetching)?;
-        Some((since, Job::Trades { symbol: self.topic.symbol, cursor: trades.cursor(), background: true }))
-    }
-
-    pub fn handle_fetched(&mut self, job: &Job, fetched: Option<Fetched>, now: Now, out: &mut Vec<Event>) {
-        let (before, failed) = (out.len(), fetched.is_none());
-        match (&mut self.assembly, job, fetched) {
-            (Assembly::Trades(trades), _, Some(Fetched::Trades(found))) => trades.fetched(&found, out),
-            (Assembly::Trades(trades), Job::Trades { cursor, .. }, Some(Fetched::TooMany))
-                if *cursor == trades.cursor() =>
-            {
-                trades.skip_to(now.venue, out);
-            }
-            (
-                Assembly::Candles(candles),
-                Job::Candles { end, .. },
-                Some(Fetched::Candles { candles: found, whole }),
-            ) => {
-                if let Some(first) = found.first().filter(|_| !whole) {
-                    candles.skip_to(first.start, Event::gap(self.venue, self.topic), out);
-                }
-                candles.fetched(found, *end, out);
-            }
-            (Assembly::Depth(depth), _, Some(Fetched::Snapshot(book))) if self.carried.is_some() => {
-                depth.fetched(book, out)
-            }
-            _ => {}
-        }
-        let background = matches!(job, Job::Trades { background: true, .. });
-        if background && self.is_broken() {
-            self.trust = Trust::Broken { polled: !failed };
-        }
-        if !failed {
-            // If the ticker counts a little differently from the trades, that must not look stale for ever.
-            self.sequence = self.sequence.max(self.behind.take().map(|(_, sequence)| sequence));
-        } else if background {
-            self.behind = None;
-        }
-        if !background {
-            let helped = out.len() > before || !(failed || self.has_hole());
-            self.fruitless = if helped { 0 } else { self.fruitless + u32::from(!failed) };
-            let pause = doubling(
-                Duration::from_millis(250),
-                FILL_WITHIN,
-                self.fruitless + if failed { 3 } else { 0 },
-            );
-            (self.fetching, self.fetch_at) = (false, if helped { now.time } else { now.time + pause });
-        }
     }
 
     fn assess(&mut self, now: Time) -> FeedState {
@@ -472,15 +296,10 @@ fn sequence(event: &Event) -> u64 {
     }
 }
 
-/// The best bid and ask, each with its size.
-fn top(event: &Event) -> Option<[rust_decimal::Decimal; 4]> {
-    match event {
-        Event::Quote(quote) => Some([quote.bid, quote.bid_size, quote.ask, quote.ask_size]),
-        Event::Book(book) => {
-            let [bid, ask] = [&book.bids, &book.asks]
-                .map(|side| side.best().map(|best| (best.price, best.size)).unwrap_or_default());
-            Some([bid.0, bid.1, ask.0, ask.1])
-        }
-        _ => None,
+/// A ticker's figures also change without a trade, as old trades leave its day.
+fn follows(event: &Event, last: &Event) -> bool {
+    match (event, last) {
+        (Event::Ticker(new), Event::Ticker(old)) => (new.sequence, new.time) > (old.sequence, old.time),
+        _ => sequence(event) > sequence(last),
     }
 }

@@ -1,0 +1,103 @@
+//! Fetches what a stream has missed, and gives up on it in bounded time.
+
+use std::time::Duration;
+
+use super::{Assembly, Stream, Trust};
+use crate::backoff::doubling;
+use crate::event::Event;
+use crate::feed::rules::{Fetched, Job, Now};
+use crate::time::Time;
+use crate::topic::Channel;
+
+/// Live data is held back this long, or for this many fetches that do not help, before a hole is a gap.
+pub(in crate::feed) const FILL_WITHIN: Duration = Duration::from_secs(10);
+const FRUITLESS_FETCHES: u32 = 4;
+
+impl Stream {
+    /// The fetch that would fill a hole or close a candle, if one is due.
+    pub fn poll_fetch(&mut self, now: Now, out: &mut Vec<Event>) -> Option<Job> {
+        let overdue = self.hole_since.is_some_and(|since| now.time >= since + FILL_WITHIN)
+            || self.fruitless >= FRUITLESS_FETCHES;
+        match &mut self.assembly {
+            Assembly::Trades(trades) if overdue => trades.give_up(out),
+            Assembly::Candles(candles) if overdue => {
+                candles.give_up(&Event::gap(self.venue, self.topic), out)
+            }
+            _ => {}
+        }
+        if self.fetching || now.time < self.fetch_at {
+            return None;
+        }
+        let (symbol, trusted) = (self.topic.symbol, !self.is_broken());
+        let job = match (&mut self.assembly, self.topic.channel) {
+            (Assembly::Trades(trades), _)
+                if trades.has_hole() || (self.behind.is_some() && self.carried.is_some()) =>
+            {
+                Job::Trades { symbol, cursor: trades.cursor(), background: false }
+            }
+            (Assembly::Candles(candles), Channel::Candles(interval)) => {
+                let (start, end) = candles.overdue(trusted, now.venue)?;
+                Job::Candles { symbol, interval, start, end }
+            }
+            (Assembly::Depth(depth), _) if !depth.is_in_step() && self.carried.is_some() => {
+                Job::Snapshot { symbol }
+            }
+            _ => return None,
+        };
+        self.fetching = true;
+        Some(job)
+    }
+
+    /// The fetch that stands in for a stream of trades that is down.
+    pub fn fallback_fetch(&self) -> Option<(Time, Job)> {
+        let Assembly::Trades(trades) = &self.assembly else { return None };
+        let (since, _) = self.behind.filter(|_| self.carried.is_none() && !self.fetching)?;
+        Some((since, Job::Trades { symbol: self.topic.symbol, cursor: trades.cursor(), background: true }))
+    }
+
+    pub fn handle_fetched(&mut self, job: &Job, fetched: Option<Fetched>, now: Now, out: &mut Vec<Event>) {
+        let (before, failed) = (out.len(), fetched.is_none());
+        match (&mut self.assembly, job, fetched) {
+            (Assembly::Trades(trades), _, Some(Fetched::Trades(found))) => trades.fetched(&found, out),
+            (Assembly::Trades(trades), Job::Trades { cursor, .. }, Some(Fetched::TooMany))
+                if *cursor == trades.cursor() =>
+            {
+                trades.skip_to(now.venue, out);
+            }
+            (
+                Assembly::Candles(candles),
+                Job::Candles { end, .. },
+                Some(Fetched::Candles { candles: found, whole }),
+            ) => {
+                if let Some(first) = found.first().filter(|_| !whole) {
+                    candles.skip_to(first.start, Event::gap(self.venue, self.topic), out);
+                }
+                candles.fetched(found, *end, out);
+            }
+            (Assembly::Depth(depth), _, Some(Fetched::Snapshot(book))) if self.carried.is_some() => {
+                depth.fetched(book, out)
+            }
+            _ => {}
+        }
+        let background = matches!(job, Job::Trades { background: true, .. });
+        if background && self.is_broken() {
+            self.trust = Trust::Broken { polled: !failed };
+        }
+        if !failed {
+            // If the ticker counts a little differently from the trades, that must not look stale for ever.
+            self.sequence = self.sequence.max(self.behind.take().map(|(_, sequence)| sequence));
+        } else if background {
+            self.behind = None;
+        }
+        if !background {
+            let helped = out.len() > before || !(failed || self.has_hole());
+            self.fruitless = if helped { 0 } else { self.fruitless + u32::from(!failed) };
+            let pause = doubling(
+                Duration::from_millis(250),
+                FILL_WITHIN,
+                self.fruitless + if failed { 3 } else { 0 },
+            );
+            (self.fetching, self.fetch_at) = (false, if helped { now.time } else { now.time + pause });
+        }
+    }
+}
