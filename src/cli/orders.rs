@@ -5,14 +5,20 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use moorline_actors::venue::parse_decimal;
+use tokio::time::timeout;
 
 use super::output::Lines;
 use super::{Failure, Outcome, SettingsFile, unless_interrupted};
 use crate::signals::Signals;
-use crate::{Amount, CallError, Client, Decimal, Event, NewOrder, Order, OrderState, Side, TimeInForce};
+use crate::{
+    Amount, CallError, Client, Decimal, Event, Events, NewOrder, Order, OrderId, OrderState, Side,
+    TimeInForce,
+};
 
 /// The name that typed orders have in the journal. No strategy's orders are ever handed to it.
 const CALLER: &str = "(command line)";
+/// How long news that is already on its way is waited for.
+const MOMENT: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub(super) enum OrderCommand {
@@ -191,33 +197,15 @@ impl Place {
         unless_interrupted(&mut signals, prepare).await?;
 
         let (may_rest, id) = (order.can_rest(), client.place(venue, order));
-        let settled = async {
-            while let Some(event) = events.recv().await {
-                match event {
-                    Event::Order(order) if order.id != id => {
-                        eprintln!("An earlier typed order, {}, is {}.", order.id, order.state)
-                    }
-                    Event::Order(order)
-                        if order.state.is_final() || (may_rest && order.state == OrderState::Open) =>
-                    {
-                        return Some(Order::clone(&order));
-                    }
-                    _ => {}
-                }
-            }
-            None
-        };
         let settled = tokio::select! {
-            order = settled => order,
+            order = next_state(&mut events, &id, may_rest) => order,
             () = tokio::time::sleep(self.wait) => None,
             () = signals.next() => None,
         };
         let order = match settled {
-            Some(order) => order,
-            None => client
-                .order(venue, &id)
-                .await?
-                .ok_or_else(|| Failure::Other(format!("order {id} was lost track of")))?,
+            Some(order) if order.state.is_final() => order,
+            Some(open) => second_look(&client, &mut events, venue, open).await,
+            None => give_up(&client, &mut events, venue, &id).await?,
         };
         let mut lines = Lines::new(self.at.json);
         lines.order(&order);
@@ -234,4 +222,50 @@ impl Place {
             OrderState::Unknown => 6,
         }))
     }
+}
+
+/// Waits for the order's end, or for it to be open if that `is_enough`.
+async fn next_state(events: &mut Events, id: &OrderId, is_enough: bool) -> Option<Order> {
+    while let Some(event) = events.recv().await {
+        match event {
+            Event::Order(order) if order.id != *id => {
+                eprintln!("An earlier typed order, {}, is {}.", order.id, order.state)
+            }
+            Event::Order(order)
+                if order.state.is_final() || (is_enough && order.state == OrderState::Open) =>
+            {
+                return Some(Order::clone(&order));
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// A venue calls an order open before it tells of the trades that it made on arrival.
+async fn second_look(client: &Client, events: &mut Events, venue: &str, open: Order) -> Order {
+    let ask = async {
+        tokio::time::sleep(MOMENT).await;
+        let asked = client.order_by_venue_id(venue, open.symbol, open.venue_id.as_deref()?);
+        timeout(10 * MOMENT, asked).await.ok()?.ok()?
+    };
+    let latest = tokio::select! {
+        ended = next_state(events, &open.id, false) => ended,
+        found = ask => found,
+    };
+    match latest.filter(|latest| latest.filled_size >= open.filled_size) {
+        Some(Order { state, filled_size, .. }) => {
+            let mut order = open;
+            (order.state, order.filled_size) = (state, filled_size);
+            order
+        }
+        None => open,
+    }
+}
+
+/// The order must not go out after the user has stopped waiting for it.
+async fn give_up(client: &Client, events: &mut Events, venue: &str, id: &OrderId) -> Result<Order, Failure> {
+    client.withdraw(id);
+    let _ = timeout(MOMENT, next_state(events, id, false)).await;
+    client.order(venue, id).await?.ok_or_else(|| Failure::Other(format!("order {id} was lost track of")))
 }

@@ -44,6 +44,17 @@ fn put(database: &Connection, owner: &Owner, entry: &Entry, process: &str) -> ru
     put.execute((&owner.account, &owner.strategy, &entry.id, process, entry.open, &entry.body)).map(drop)
 }
 
+/// The owner's entries, each with the process that holds it.
+fn entries_of(database: &Connection, owner: &Owner) -> rusqlite::Result<Vec<(String, Entry)>> {
+    let read = |row: &rusqlite::Row<'_>| {
+        Ok((row.get(0)?, Entry { id: row.get(1)?, open: row.get(2)?, body: row.get(3)? }))
+    };
+    database
+        .prepare("SELECT process, id, open, body FROM orders WHERE account = ? AND strategy = ?")?
+        .query_map((&owner.account, &owner.strategy), read)?
+        .collect()
+}
+
 /// Counts an order against the account's caps, or says which it would pass.
 fn charge(
     database: &Connection,
@@ -51,9 +62,12 @@ fn charge(
     allowance: &Allowance,
     now: Time,
 ) -> rusqlite::Result<Result<(), NotSent>> {
-    if let Some((most, elsewhere)) = allowance.open_orders {
-        let mut count = database.prepare_cached("SELECT count(*) FROM orders WHERE account = ? AND open")?;
-        let open = u64::from(count.query_row([account], |row| row.get::<_, u32>(0))?) + elsewhere;
+    if let Some(most) = allowance.open_orders {
+        let mut select = database.prepare_cached("SELECT id, open FROM orders WHERE account = ?")?;
+        let held: HashMap<String, bool> =
+            select.query_map([account], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?;
+        let elsewhere = allowance.seen_open.iter().filter(|id| !held.contains_key(*id)).count();
+        let open = (held.values().filter(|open| **open).count() + elsewhere) as u64;
         if open >= most {
             return Ok(Err(NotSent::OverCap(format!(
                 "{open} orders are open or on their way, and `max_open_orders` is {most}"
@@ -96,29 +110,24 @@ fn charge(
 }
 
 impl Journal for SqliteJournal {
-    fn adopt(&mut self, owner: &Owner) -> Result<Vec<Entry>, StoreError> {
+    fn adopt(
+        &mut self,
+        owner: &Owner,
+        wanted: &dyn Fn(&Entry) -> Result<bool, StoreError>,
+    ) -> Result<Vec<Entry>, StoreError> {
         let dir = &self.dir;
-        let mut adopt = || {
-            let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let read = |row: &rusqlite::Row<'_>| {
-                Ok((
-                    row.get::<_, String>(0)?,
-                    Entry { id: row.get(1)?, open: row.get(2)?, body: row.get(3)? },
-                ))
-            };
-            let entries: Vec<_> = transaction
-                .prepare("SELECT process, id, open, body FROM orders WHERE account = ? AND strategy = ?")?
-                .query_map((&owner.account, &owner.strategy), read)?
-                .collect::<Result<_, _>>()?;
-            let orphans: Vec<_> = entries
-                .into_iter()
-                .filter(|(process, _)| !dir.is_alive(process))
-                .map(|(_, entry)| entry)
-                .collect();
-            orphans.iter().try_for_each(|entry| put(&transaction, owner, entry, &dir.process))?;
-            transaction.commit().map(|()| orphans)
-        };
-        adopt().map_err(|error| dir.error(&error))
+        let failed = |error| dir.error(&error);
+        let transaction =
+            self.database.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
+        let mut orphans = Vec::new();
+        for (process, entry) in entries_of(&transaction, owner).map_err(failed)? {
+            if !dir.is_alive(&process) && wanted(&entry)? {
+                put(&transaction, owner, &entry, &dir.process).map_err(failed)?;
+                orphans.push(entry);
+            }
+        }
+        transaction.commit().map_err(failed)?;
+        Ok(orphans)
     }
 
     fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError> {

@@ -72,6 +72,12 @@ impl Client {
         self.at_every_desk(move |desk| desk.cancel(&id));
     }
 
+    /// Drops an order that still waits to be sent. One that has left stays as it is.
+    pub fn withdraw(&self, id: &OrderId) {
+        let id = id.clone();
+        self.at_every_desk(move |desk| desk.withdraw(&id));
+    }
+
     /// Cancels every open order of the account, whoever placed it, on one symbol or on all.
     /// The answer is how many there were, once all are closed. It goes on if the answer is dropped.
     pub fn cancel_all(&self, venue: &str, symbol: Option<&str>) -> Pending<usize> {

@@ -10,8 +10,9 @@ use tokio::sync::Mutex;
 use super::desk::Desk;
 use super::journal::{Allowance, JournalWrite};
 use super::market::current_quote;
-use super::{Amount, NewOrder, OrderId, OrderKind};
+use super::{Amount, NewOrder, OrderKind, Report};
 use crate::error::{CallError, NotSent};
+use crate::limit::Lane;
 use crate::pipeline::Rest;
 use crate::request::Request;
 use crate::time::Time;
@@ -19,6 +20,8 @@ use crate::topic::intern;
 
 /// A list of open orders is good for this long, and may lack the orders of this long before it.
 const LISTING_AGE: Duration = Duration::from_secs(5);
+/// It is good for longer if it held nothing but orders that we follow anyway.
+const QUIET_LISTING_AGE: Duration = Duration::from_secs(30);
 
 /// Limits that the user sets on one credential. Values are by quote currency; once any is set, an
 /// order in another currency is refused.
@@ -34,12 +37,13 @@ pub struct Caps {
     pub open_orders: Option<u64>,
 }
 
-/// Raw requests leave no journal entry, so the orders that they place are counted at the venue.
+/// Raw requests, typed commands and other programs leave no journal entry, so the venue's list counts too.
 #[derive(Default)]
-pub(super) struct RawOrders {
-    /// When the venue was last asked, and how many open orders were not in any journal.
-    listing: Mutex<Option<(Time, u64)>>,
-    admitted: RefCell<VecDeque<Time>>,
+pub(super) struct OpenCount {
+    /// When the venue was last asked, and what it listed.
+    listing: Mutex<Option<(Time, Vec<Report>)>>,
+    /// When each raw order was admitted that the list may lack.
+    raw: RefCell<VecDeque<Time>>,
     turn: Mutex<()>,
 }
 
@@ -58,9 +62,9 @@ impl Desk {
         let order = order.ok_or_else(|| {
             NotSent::OverCap("this credential has caps, and this request is not one plain order that can be checked against them".into())
         })?;
-        if let Some(most) = caps.open_orders {
-            allowance.open_orders =
-                Some((most, self.unjournaled(rest).await.map_err(CallError::before_sending)?));
+        if caps.open_orders.is_some() {
+            allowance.open_orders = caps.open_orders;
+            allowance.seen_open = self.seen_open(rest).await.map_err(CallError::before_sending)?;
         }
         if caps.order_value.is_empty() && caps.period_value.is_empty() {
             return Ok(allowance);
@@ -96,37 +100,40 @@ impl Desk {
         Ok(allowance)
     }
 
-    /// How many orders may be open that no journal knows of.
-    async fn unjournaled(&self, rest: &Rest) -> Result<u64, CallError> {
-        let mut listing = self.raw.listing.lock().await;
-        let Some((mut asked, mut count)) = *listing else { return Ok(0) };
-        let might_be_open = count > 0 || !self.raw.admitted.borrow().is_empty() || asked == Time(0);
-        if might_be_open && rest.now() >= asked + LISTING_AGE {
-            asked = rest.now();
-            let open = self.market.open_orders(rest, None).await?;
-            count = open
-                .iter()
-                .filter(|report| !report.client_id.as_deref().is_some_and(OrderId::looks_like_ours))
-                .count() as u64;
-            *listing = Some((asked, count));
-            self.raw.admitted.borrow_mut().retain(|admitted| *admitted + LISTING_AGE > asked);
+    /// The ids of the orders that the venue lists and we have not seen end, and a blank for each recent raw one.
+    async fn seen_open(&self, rest: &Rest) -> Result<Vec<String>, CallError> {
+        let mut listing = self.open.listing.lock().await;
+        let is_fresh = listing.as_ref().is_some_and(|(asked, listed)| {
+            let all_ours = self.open.raw.borrow().is_empty()
+                && listed.iter().all(|report| self.tracked(report).is_some());
+            rest.now() < *asked + if all_ours { QUIET_LISTING_AGE } else { LISTING_AGE }
+        });
+        if !is_fresh {
+            let asked = rest.now();
+            let rest = rest.in_lane(Lane::Order, rest.read_deadline);
+            *listing = Some((asked, self.market.open_orders(&rest, None).await?));
+            self.open.raw.borrow_mut().retain(|admitted| *admitted + LISTING_AGE > asked);
         }
-        Ok(count + self.raw.admitted.borrow().len() as u64)
+        let listed =
+            listing.iter().flat_map(|(_, listed)| listed).filter_map(|report| match self.tracked(report) {
+                Some(order) => (!order.state.is_final()).then(|| order.id.to_string()),
+                None => Some(report.client_id.as_ref().unwrap_or(&report.id).clone()),
+            });
+        Ok(listed.chain(self.open.raw.borrow().iter().map(|_| String::new())).collect())
     }
 
     /// Lets a raw request that may place an order go on, unless a halt, a cap or the journal forbids it.
     pub async fn admit_raw(&self, rest: &Rest, request: &Request) -> Result<(), NotSent> {
         let counted = self.key.caps.open_orders.is_some();
         // One at a time, or a burst would all see the same count.
-        let _turn = if counted { Some(self.raw.turn.lock().await) } else { None };
-        self.raw.listing.lock().await.get_or_insert((Time(0), 0));
+        let _turn = if counted { Some(self.open.turn.lock().await) } else { None };
         let mut names: Vec<_> = request.params().iter().map(|(name, _)| name).collect();
         names.sort_unstable();
         let unambiguous = names.windows(2).all(|pair| pair[0] != pair[1]);
         let order = rest.pipeline.setup.venue.read_order_request(request).filter(|_| unambiguous);
         let allowance = self.allowance(rest, order.as_ref()).await?;
         self.scribe.write(JournalWrite::Admit(self.owner(rest.caller.name), None, allowance)).await?;
-        self.raw.admitted.borrow_mut().extend(counted.then(|| rest.now()));
+        self.open.raw.borrow_mut().extend(counted.then(|| rest.now()));
         Ok(())
     }
 }

@@ -10,9 +10,10 @@ use actix::Addr;
 use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 
-use super::caps::RawOrders;
-use super::journal::{Journal, JournalWrite, Owner, Scribe};
+use super::caps::OpenCount;
+use super::journal::{Entry, Journal, JournalWrite, Owner, Scribe};
 use super::market::Market;
+use super::tracked::Saved;
 use super::tracker::{Step, Tracker};
 use super::{OrderId, OrderState, Orders, Report};
 use crate::connection::{Dialer, Happening, Line};
@@ -57,7 +58,7 @@ pub(crate) struct Desk {
     pub(super) scribe: Rc<Scribe>,
     pub(super) holders: RefCell<Vec<Holder>>,
     pub(super) withdrawals: RefCell<HashMap<OrderId, Rc<Notify>>>,
-    pub(super) raw: RawOrders,
+    pub(super) open: OpenCount,
     pub(super) address: OnceCell<Addr<Orders>>,
     sweeps: Rest,
     dialer: Dialer,
@@ -90,7 +91,7 @@ impl Desk {
             scribe: Scribe::new(journal),
             holders: RefCell::default(),
             withdrawals: RefCell::default(),
-            raw: RawOrders::default(),
+            open: OpenCount::default(),
             address: OnceCell::new(),
             line: OnceCell::new(),
             state: RefCell::new((FeedState::Connecting, None)),
@@ -136,15 +137,7 @@ impl Desk {
         self.listen();
         self.spawn(async move |desk| {
             loop {
-                let owner = owner.clone();
-                let adopted = desk.scribe.journal.run(move |journal| {
-                    let read = |entry: super::journal::Entry| match serde_json::from_str(&entry.body) {
-                        Ok(saved) => Ok((OrderId(entry.id.into()), saved)),
-                        Err(error) => Err(StoreError(format!("the journal's entry for order {} is damaged: {error}", entry.id))),
-                    };
-                    journal.adopt(&owner)?.into_iter().map(read).collect()
-                });
-                match adopted.await {
+                match desk.adopt(owner.clone()).await {
                     Ok(adopted) => return desk.tracker.borrow_mut().handle_recovery(index, adopted, desk.rest.now()),
                     Err(error) => tracing::error!(event = "journal_failed", %error, "a strategy cannot trade until its orders are read"),
                 }
@@ -152,6 +145,26 @@ impl Desk {
             }
         });
         index
+    }
+
+    /// Takes over the orders that a dead process left for this owner.
+    async fn adopt(&self, owner: Owner) -> Result<Vec<(OrderId, Saved)>, StoreError> {
+        // Keys count as one account unless the settings say otherwise, but each may see only its own orders.
+        let setup = &self.rest.pipeline.setup;
+        let others =
+            setup.keys.iter().filter(|key| key.name != self.key.name && (key.trading || setup.dry_run));
+        let others: Vec<_> = others.map(|key| key.name).collect();
+        let read = |entry: &Entry| {
+            serde_json::from_str::<Saved>(&entry.body).map_err(|error| {
+                StoreError(format!("the journal's entry for order {} is damaged: {error}", entry.id))
+            })
+        };
+        let adopted = self.scribe.journal.run(move |journal| {
+            let is_ours = |entry: &Entry| Ok(!others.contains(&read(entry)?.credential.as_str()));
+            let entries = journal.adopt(&owner, &is_ours)?;
+            entries.iter().map(|entry| Ok((OrderId(entry.id.as_str().into()), read(entry)?))).collect()
+        });
+        adopted.await
     }
 
     /// Opens the private stream, unless it is open.
@@ -248,7 +261,7 @@ impl Desk {
             }
             Step::Save { owner, entry } => drop(self.scribe.write(JournalWrite::Update(owner_of(owner), entry))),
             Step::Forget { owner, id } => drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string()))),
-            Step::Withdraw(id) => self.withdrawals.borrow().get(&id).into_iter().for_each(|signal| signal.notify_one()),
+            Step::Withdraw(id) => self.withdraw(&id),
             Step::Query { id, search, asked } => self.spawn(async move |desk| {
                 let result = desk.market.look_up(&desk.rest, &search).await;
                 desk.tracker.borrow_mut().handle_queried(&id, result, asked, desk.rest.now());

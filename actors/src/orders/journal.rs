@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rust_decimal::Decimal;
@@ -33,8 +34,10 @@ pub struct Entry {
 /// The caps that a new order must stay within, over every process that uses the journal.
 #[derive(Debug, Clone, Default)]
 pub struct Allowance {
-    /// The cap on open orders, and how many are open that the journal does not know of.
-    pub open_orders: Option<(u64, u64)>,
+    /// The cap on open orders.
+    pub open_orders: Option<u64>,
+    /// The ids of orders that may be open. Those that the journal does not hold count towards that cap as well.
+    pub seen_open: Vec<String>,
     /// The order's currency and value, and the cap on the sum of values in a period.
     pub value: Option<(String, Decimal, Decimal, Duration)>,
 }
@@ -52,12 +55,20 @@ pub enum JournalWrite {
 
 /// Keeps orders on disk.
 pub trait Journal: Send {
-    /// Takes over the owner's entries from processes that have ended.
-    fn adopt(&mut self, owner: &Owner) -> Result<Vec<Entry>, StoreError>;
+    /// Takes over the owner's entries from processes that have ended, as far as they are `wanted`.
+    /// If one of them is damaged, it takes none.
+    fn adopt(
+        &mut self,
+        owner: &Owner,
+        wanted: &dyn Fn(&Entry) -> Result<bool, StoreError>,
+    ) -> Result<Vec<Entry>, StoreError>;
 
     /// Applies all of these with one sync, and answers each in turn.
     fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError>;
 }
+
+/// This many changes to entries are kept while the journal fails. Any beyond them are told again after a restart.
+const MOST_OWED: usize = 10_000;
 
 type Receipt = oneshot::Sender<Result<(), NotSent>>;
 
@@ -65,6 +76,8 @@ type Receipt = oneshot::Sender<Result<(), NotSent>>;
 pub(super) struct Scribe {
     pub journal: Worker<dyn Journal>,
     waiting: RefCell<Vec<(JournalWrite, Receipt)>>,
+    /// Changes that could not be written, which go first in the next batch.
+    owed: RefCell<Vec<JournalWrite>>,
     busy: Cell<bool>,
     complained: Cell<Option<Instant>>,
 }
@@ -74,6 +87,7 @@ impl Scribe {
         Rc::new(Scribe {
             journal,
             waiting: RefCell::default(),
+            owed: RefCell::default(),
             busy: Cell::new(false),
             complained: Cell::new(None),
         })
@@ -96,7 +110,15 @@ impl Scribe {
     async fn drain(self: Rc<Self>) {
         while !self.waiting.borrow().is_empty() {
             let (writes, receipts): (Vec<_>, Vec<_>) = self.waiting.take().into_iter().unzip();
-            let answers = self.journal.run(move |journal| journal.write(&writes)).await.unwrap_or_else(|error| {
+            let mut batch = self.owed.take();
+            let owed = batch.len();
+            batch.extend(writes);
+            let batch = Arc::new(batch);
+            let writes = batch.clone();
+            let written = self.journal.run(move |journal| Ok(journal.write(&writes)?.split_off(owed)));
+            let answers = written.await.unwrap_or_else(|error| {
+                let changes = batch.iter().filter(|write| !matches!(write, JournalWrite::Admit(..)));
+                self.owed.replace(changes.take(MOST_OWED).cloned().collect());
                 if self.complained.get().is_none_or(|last| last.elapsed() > Duration::from_secs(60)) {
                     self.complained.set(Some(Instant::now()));
                     tracing::error!(event = "journal_failed", %error, "no new order is sent until the journal can be written");

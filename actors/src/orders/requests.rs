@@ -36,8 +36,16 @@ impl Desk {
 
     fn to_order(&self, report: &Report) -> Order {
         let order = report.to_order(self.rest.venue(), self.key.name);
-        let label = self.tracker.borrow().order(&order.id).map(|tracked| tracked.label).unwrap_or_default();
-        Order { label, ..order }
+        match self.tracked(report) {
+            Some(Order { id, label, .. }) => Order { id, label, ..order },
+            None => order,
+        }
+    }
+
+    /// What we know of the order in a report, if it is one of ours.
+    pub(super) fn tracked(&self, report: &Report) -> Option<Order> {
+        let tracker = self.tracker.borrow();
+        tracker.order(&tracker.identify(report)?)
     }
 
     /// Ends once the party's open orders and missed fills are in its inbox.
@@ -65,13 +73,14 @@ impl Desk {
         }
         let rest = self.rest_for(party.caller);
         let holder = self.find_holder(&party.inbox).unwrap_or_else(|| self.begin_recovery(party));
-        let deadline = asked + order.deadline;
+        let (deadline, held) = (asked + order.deadline, !self.holders.borrow()[holder].ready);
         let sent_by = deadline + rest.pipeline.setup.profile.timeout;
+        let (credential, placed) = (self.key.name.to_owned(), Timestamp::now());
         let saved =
-            Saved { order, placed: Timestamp::now(), sent_by, venue_id: None, acknowledged: BTreeSet::new() };
+            Saved { order, credential, placed, sent_by, venue_id: None, acknowledged: BTreeSet::new() };
         let withdrawn = Rc::new(Notify::new());
         self.withdrawals.borrow_mut().insert(id.clone(), withdrawn.clone());
-        self.tracker.borrow_mut().handle_new(id.clone(), holder, saved.clone());
+        self.tracker.borrow_mut().handle_new(id.clone(), holder, saved.clone(), held);
         self.spawn(async move |desk| {
             let result = desk.send(&rest, holder, &id, &saved, deadline, &withdrawn).await;
             desk.withdrawals.borrow_mut().remove(&id);
@@ -91,9 +100,8 @@ impl Desk {
     ) -> Result<Report, CallError> {
         let (order, venue) = (&saved.order, &rest.pipeline.setup.venue);
         let admit = async {
-            self.tracker.borrow_mut().handle_held(id, true);
-            self.until(|| self.holders.borrow()[holder].ready).await;
-            self.tracker.borrow_mut().handle_held(id, false);
+            self.until(|| self.holders.borrow()[holder].ready || !self.tracker.borrow().is_held(id)).await;
+            self.tracker.borrow_mut().handle_let_go(id);
             let instrument =
                 self.directory.instrument(intern(&order.symbol)).await.map_err(CallError::before_sending)?;
             instrument.check(order)?;
@@ -124,14 +132,19 @@ impl Desk {
         venue.read_placed(&response).map_err(|error| CallError::Unknown(error.to_string()))
     }
 
+    /// Drops an order that still waits, and does nothing to one that has left.
+    pub fn withdraw(&self, id: &OrderId) {
+        self.withdrawals.borrow().get(id).into_iter().for_each(|signal| signal.notify_one());
+    }
+
     pub fn cancel(&self, id: &OrderId) {
         self.tracker.borrow_mut().handle_cancel(id, self.rest.now());
     }
 
     /// Cancels the unfinished orders that `chosen` picks by holder and symbol, and returns them.
-    fn cancel_tracked(&self, chosen: impl Fn(usize, &str) -> bool) -> Vec<OrderId> {
+    fn cancel_tracked(&self, chosen: impl Fn(usize, &str) -> bool) -> BTreeSet<OrderId> {
         let tracker = self.tracker.borrow();
-        let ids: Vec<_> = tracker
+        let ids: BTreeSet<_> = tracker
             .unfinished()
             .filter(|(holder, _, symbol)| chosen(*holder, symbol))
             .map(|(_, id, _)| id.clone())
@@ -173,8 +186,9 @@ impl Desk {
             desk.forbids_trading().map_or(Ok(()), Err)?;
             let (market, rest) = (&desk.market, &desk.rest);
             let mut foreign = market.open_orders(rest, symbol).await?;
+            // A list can trail, and show orders that we have seen end.
             foreign.retain(|report| {
-                desk.order(&desk.to_order(report).id).is_none_or(|order| !own.contains(&order.id))
+                desk.tracked(report).is_none_or(|order| !own.contains(&order.id) && !order.state.is_final())
             });
             let count = own.len() + foreign.len();
             if !foreign.is_empty() {

@@ -27,6 +27,8 @@ const DENIALS_NEEDED: u32 = 3;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Saved {
     pub order: NewOrder,
+    /// The name of the credential that placed it.
+    pub credential: String,
     pub placed: Timestamp,
     /// Until when, on the host's clock, it could still have been sent.
     pub sent_by: Time,
@@ -78,6 +80,8 @@ pub(super) struct Tracked {
     pub sending: bool,
     /// Whether it was placed during its owner's recovery, which it waits for and is no part of.
     pub held: bool,
+    /// Whether the stream broke or came up while the venue had yet to name it.
+    pub unswept: bool,
     /// `None` until anything is known.
     pub state: Option<OrderState>,
     error: Option<CallError>,
@@ -107,6 +111,7 @@ impl Tracked {
             saved,
             sending: false,
             held: false,
+            unswept: false,
             state: None,
             error: None,
             fills: Vec::new(),
@@ -200,7 +205,10 @@ impl Tracked {
     /// A query that was asked at `asked` has come back without a report: `denied`, or it failed.
     pub fn not_found(&mut self, denied: bool, asked: Time, now: Time) {
         self.denials = if denied { self.denials.saturating_add(1) } else { 0 };
-        if self.saved.venue_id.is_none() && self.denials >= DENIALS_NEEDED && asked >= self.doubt_until {
+        let absent = self.denials >= DENIALS_NEEDED && asked >= self.doubt_until;
+        // One that the venue once had and now denies stays unknown, and is not worth holding up a start for.
+        self.confirmed |= absent;
+        if absent && self.saved.venue_id.is_none() {
             self.failed(NotSent::NeverArrived.into(), Duration::ZERO, now);
         } else if !self.is_final() {
             self.query

@@ -75,6 +75,8 @@ pub(super) struct Tracker {
     recovering: BTreeMap<usize, Time>,
     live_since: Option<Time>,
     sweep_at: Option<Time>,
+    /// Whether an order has turned up that the last catch-up could not cover.
+    look_again: bool,
     steps: Vec<Step>,
 }
 
@@ -96,6 +98,7 @@ impl Tracker {
             recovering: BTreeMap::new(),
             live_since: None,
             sweep_at: Some(Time(0)),
+            look_again: false,
             steps: Vec::new(),
         }
     }
@@ -110,6 +113,10 @@ impl Tracker {
         current
             .filter(|tracked| !tracked.is_final())
             .map(|tracked| (tracked.owner, &tracked.id, tracked.symbol))
+    }
+
+    pub fn is_held(&self, id: &OrderId) -> bool {
+        self.orders.get(id).is_some_and(|tracked| tracked.held)
     }
 
     /// Whether a placement or a cancel is still under way.
@@ -129,6 +136,9 @@ impl Tracker {
         let owner = tracked.owner;
         if let Some(venue_id) = &tracked.saved.venue_id {
             self.by_venue_id.entry((tracked.symbol, venue_id.clone())).or_insert_with(|| id.clone());
+        }
+        if tracked.unswept && tracked.state == Some(OrderState::Open) && !tracked.sending {
+            (tracked.unswept, self.look_again) = (false, true);
         }
         if tracked.query.is_pending() || tracked.cancel.is_pending() {
             self.busy.insert(id.clone());
@@ -155,15 +165,16 @@ impl Tracker {
         }
     }
 
-    pub fn handle_new(&mut self, id: OrderId, owner: usize, saved: Saved) {
+    /// An order that is `held` was placed during its owner's recovery, and waits for the end of it.
+    pub fn handle_new(&mut self, id: OrderId, owner: usize, saved: Saved, held: bool) {
         let mut tracked = Tracked::new(id.clone(), owner, saved);
-        tracked.sending = true;
+        (tracked.sending, tracked.held) = (true, held);
         self.orders.insert(id.clone(), tracked);
         self.current.insert(id);
     }
 
-    pub fn handle_held(&mut self, id: &OrderId, held: bool) {
-        self.orders.get_mut(id).into_iter().for_each(|tracked| tracked.held = held);
+    pub fn handle_let_go(&mut self, id: &OrderId) {
+        self.orders.get_mut(id).into_iter().for_each(|tracked| tracked.held = false);
     }
 
     pub fn handle_placed(&mut self, id: &OrderId, result: Result<Report, CallError>, now: Time) {
@@ -180,10 +191,18 @@ impl Tracker {
         });
     }
 
+    /// The order that a report is about, if it is one of ours.
+    pub fn identify(&self, report: &Report) -> Option<OrderId> {
+        // A test network that is reset hands out its ids again, so our own id counts for more.
+        match report.client_id.as_deref().filter(|id| OrderId::looks_like_ours(id)) {
+            Some(id) => Some(OrderId(id.into())).filter(|id| self.orders.contains_key(id)),
+            None => self.by_venue_id.get(&(report.symbol, report.id.clone())).cloned(),
+        }
+    }
+
     /// Returns the owner, if the order is one of ours.
     pub fn handle_report(&mut self, report: Report, now: Time) -> Option<usize> {
-        let by_client_id = || report.client_id.as_deref().map(|id| OrderId(id.into()));
-        let id = self.by_venue_id.get(&(report.symbol, report.id.clone())).cloned().or_else(by_client_id)?;
+        let id = self.identify(&report)?;
         let owner = self.orders.get(&id)?.owner;
         self.with(&id, |tracked| tracked.apply(report, now));
         Some(owner)
@@ -196,6 +215,13 @@ impl Tracker {
         asked: Time,
         now: Time,
     ) {
+        let is_this_order = |report: &Report| {
+            report
+                .client_id
+                .as_deref()
+                .is_none_or(|named| named == id.as_str() || !OrderId::looks_like_ours(named))
+        };
+        let result = result.map(|found| found.filter(is_this_order));
         self.with(id, |tracked| {
             tracked.query.returned();
             match result {
@@ -240,7 +266,7 @@ impl Tracker {
         let Some(listed) = listed else { return };
         let mut missing: BTreeSet<_> = expected.into_iter().collect();
         for report in listed {
-            self.by_venue_id.get(&(report.symbol, report.id.clone())).map(|id| missing.remove(id));
+            self.identify(&report).map(|id| missing.remove(&id));
             self.handle_report(report, now);
         }
         for id in missing {
@@ -254,6 +280,17 @@ impl Tracker {
 
     /// The private stream has been confirmed, or has broken. Either way something may have been missed.
     pub fn handle_stream(&mut self, live: bool, now: Time) {
+        self.catch_up(live, now);
+        // A sweep covers only what the venue has named, so the others are looked at again once it has.
+        for id in &self.current {
+            if let Some(tracked) = self.orders.get_mut(id) {
+                tracked.unswept =
+                    tracked.sending || (tracked.saved.venue_id.is_none() && !tracked.is_final());
+            }
+        }
+    }
+
+    fn catch_up(&mut self, live: bool, now: Time) {
         self.live_since = live.then_some(now);
         self.sweep_at =
             Some(self.sweep_at.filter(|_| !live).map_or(now, |due| due.min(now + SWEEP_WHEN_DOWN)));
@@ -320,6 +357,9 @@ impl Tracker {
 
     pub fn poll(&mut self, now: Time) -> Vec<Step> {
         self.finish_recoveries(now);
+        if std::mem::take(&mut self.look_again) {
+            self.catch_up(self.live_since.is_some(), now);
+        }
         self.busy.retain(|id| {
             let Some(tracked) = self.orders.get_mut(id) else { return false };
             if tracked.is_cancellable() && tracked.cancel.start(now) {

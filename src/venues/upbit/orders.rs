@@ -197,24 +197,28 @@ impl Trading for Upbit {
     }
 
     async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
-        let (mut reports, mut seen) = (Vec::new(), HashSet::new());
         let request = Request::get("/v1/orders/open")
             .param_if("market", symbol)
             .param("states[]", "wait")
-            .param("states[]", "watch");
-        for page in 1.. {
+            .param("states[]", "watch")
             // Oldest first, so that orders placed meanwhile do not shift the pages.
-            let request = request.clone().param("order_by", "asc").param("limit", PAGE).param("page", page);
-            let (orders, before) = (rest.send(request).await?.json::<Vec<UpbitOrder>>()?, reports.len());
-            let last_page = orders.len() < PAGE;
-            for order in orders.into_iter().filter(|order| seen.insert(order.uuid.clone())) {
-                reports.push(order.report().map_err(bad_reply)?);
-            }
-            if last_page || reports.len() == before {
-                break;
-            }
+            .param("order_by", "asc")
+            .param("limit", PAGE);
+        let read = async |page: usize| {
+            rest.send(request.clone().param("page", page)).await?.json::<Vec<UpbitOrder>>()
+        };
+        let (mut last, mut orders, mut seen) = (1, read(1).await?, HashSet::new());
+        while orders.len() >= PAGE && seen.insert(orders[0].uuid.clone()) {
+            last += 1;
+            orders = read(last).await?;
         }
-        Ok(reports)
+        // An order that closes moves later ones onto pages that have been read. Going back misses none of them.
+        for page in (1..last).rev() {
+            orders.splice(..0, read(page).await?);
+        }
+        seen.clear();
+        orders.retain(|order| seen.insert(order.uuid.clone()));
+        orders.into_iter().map(|order| order.report().map_err(bad_reply)).collect()
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {

@@ -1,1 +1,23 @@
-//! Orders and private streams.
+//! Orders are sent once, and always accounted for.
+
+/// Makes each of these functions a test on Binance and a test on Upbit.
+macro_rules! on_both_venues {
+    ($($test:ident),* $(,)?) => {
+        mod binance {
+            $(#[test] fn $test() { super::$test(moorline::sim::Venue::Binance) })*
+        }
+        mod upbit {
+            $(#[test] fn $test() { super::$test(moorline::sim::Venue::Upbit) })*
+        }
+    };
+}
+
+mod cancelling;
+mod commands;
+mod faults;
+mod journal;
+mod placing;
+mod rehearsal;
+mod safety;
+mod streams;
+mod trader;

@@ -1,0 +1,118 @@
+//! An order whose reply is lost is never sent again, and what became of it is found out.
+
+use super::trader::*;
+
+on_both_venues!(
+    an_order_that_filled_behind_a_lost_reply_is_unknown_and_then_filled,
+    the_stream_settles_an_order_while_queries_fail,
+    an_order_that_never_arrived_ends_as_not_sent,
+    an_early_not_found_proves_nothing,
+    an_order_that_cannot_be_settled_stays_unknown,
+    an_unreadable_success_is_unknown_and_not_a_rejection,
+    early_late_and_repeated_news_never_moves_an_order_backwards,
+    an_orders_actor_that_crashes_forgets_nothing,
+);
+
+fn an_order_that_filled_behind_a_lost_reply_is_unknown_and_then_filled(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    let mut trader = market.trader(BRISK);
+    use OrderFault::*;
+    for fault in [ExecutedThenReset, ExecutedThenError, ExecutedThenSilent, ExecutedThenLate(secs(5))] {
+        market.sim.fault_next_order(venue, fault);
+        let id = trader.outcome(market.crossing(), Filled).id;
+        assert_eq!(trader.states(&id), [Unknown, Filled], "{fault:?}");
+        trader.assert_fills(&market, &id);
+    }
+    assert_eq!((market.calls("POST"), market.held().len()), (4, 4));
+    assert_eq!(market.logs.lines("order_unknown").len(), 4);
+}
+
+fn the_stream_settles_an_order_while_queries_fail(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.listening("");
+    market.sim.script(venue, "GET", market.query_path(), 1000, RestFault::reply(503, &[], ""));
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenReset);
+    let id = trader.outcome(market.crossing(), Filled).id;
+    trader.assert_fills(&market, &id);
+    assert_eq!(market.calls("POST"), 1);
+}
+
+fn an_order_that_never_arrived_ends_as_not_sent(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.trader(BRISK);
+    for fault in [OrderFault::DroppedThenError, OrderFault::DroppedThenReset] {
+        market.sim.fault_next_order(venue, fault);
+        let order = trader.outcome(market.crossing(), Unsent);
+        assert_eq!(trader.states(&order.id), [Unknown, Unsent]);
+        assert_eq!(reason(order.error.unwrap()), NotSent::NeverArrived);
+    }
+    assert_eq!((market.calls("POST"), market.held().len()), (2, 0));
+}
+
+fn an_early_not_found_proves_nothing(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    market.sim.set_query_lag(venue, secs(4));
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenError);
+    market.trader("").outcome(market.crossing(), Filled);
+    let denied =
+        |request: &&sim::RequestRecord| request.path == market.query_path() && request.status / 100 == 4;
+    assert!(market.sim.requests(venue).iter().filter(denied).count() >= 3);
+    assert_eq!(market.calls("POST"), 1);
+}
+
+fn an_order_that_cannot_be_settled_stays_unknown(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    let mut trader = market.trader(BRISK);
+    market.sim.script(venue, "GET", market.query_path(), 1000, RestFault::reply(503, &[], ""));
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenReset);
+    let id = trader.outcome(market.resting(), Unknown).id;
+    eventually("four queries have failed", || market.logs.lines("retries_exhausted").len() >= 4);
+    assert_eq!(trader.order(market.name(), &id).wait().unwrap().unwrap().state, Unknown);
+    market.sim.clear_scripts(venue);
+    trader.until(&id, Open);
+    assert_eq!(market.calls("POST"), 1);
+}
+
+fn an_unreadable_success_is_unknown_and_not_a_rejection(venue: Venue) {
+    let market = Market::new(venue);
+    market.sim.script(venue, "POST", market.order_path(), 1, RestFault::reply(200, &[], "<html>"));
+    market.trader("").outcome(market.resting(), Unknown);
+}
+
+fn early_late_and_repeated_news_never_moves_an_order_backwards(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.listening("");
+    // The reply says "open" after the stream has told of the end.
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenLate(ms(500)));
+    let overtaken = trader.outcome(market.resting(), Open).id;
+    market.fill(&overtaken, None);
+    let mut ids = vec![overtaken];
+    for fault in [OrderFault::EventBeforeReply, OrderFault::RepeatedEvents] {
+        market.sim.fault_next_order(venue, fault);
+        ids.push(trader.outcome(market.crossing(), Filled).id);
+    }
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenLate(ms(700)));
+    // Its reply comes after all of theirs.
+    trader.request(market.name(), market.raw(SIZE)).wait().unwrap();
+    for id in &ids {
+        trader.until(id, Filled);
+        let states = trader.states(id);
+        assert!(states == [Open, Filled] || states == [Filled], "{states:?}");
+        assert_eq!(orders(&trader.heard).filter(|order| order.id == *id && order.state == Filled).count(), 1);
+        trader.assert_fills(&market, id);
+    }
+}
+
+fn an_orders_actor_that_crashes_forgets_nothing(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.listening("");
+    let id = trader.outcome(market.resting(), Open).id;
+    assert!(trader.running.crash(&format!("{}/orders/main", market.name())));
+    market.fill(&id, None);
+    trader.until(&id, Filled);
+    trader.assert_fills(&market, &id);
+    trader.outcome(market.crossing(), Filled);
+}
