@@ -1,0 +1,204 @@
+//! Decides which waiting calls go now, which must wait, and which can no longer make it.
+
+use std::time::Duration;
+
+use super::{Flight, IP, Limiter, STORE_PATIENCE};
+use crate::error::NotSent;
+use crate::limit::meter::Meter;
+use crate::limit::record::Waiting;
+use crate::limit::{Call, Charge, Lane, USE_BY};
+use crate::time::Time;
+
+/// More reads than this at once would only pile up sockets.
+const MOST_OPEN_READS: usize = 64;
+/// How long a cancel waits for the store.
+const CANCEL_PATIENCE: Duration = Duration::from_millis(10);
+/// How soon to ask again after the store gave our turn to another process, and how often to keep our place.
+const ASK_AGAIN: Duration = Duration::from_millis(10);
+const KEEP_PLACE: Duration = Duration::from_millis(50);
+
+enum Decision {
+    Grant,
+    Refuse(NotSent),
+    Wait,
+}
+
+/// One pass over the waiting calls.
+struct Round {
+    /// Meters that a more deserving call waits on, with its lane and cost if it lacks quota there.
+    reserved: Vec<Option<Option<(Lane, u64)>>>,
+    wake_at: Time,
+    claim_by: Time,
+}
+
+fn pause_keys<'a>(meters: &'a [Meter], call: &'a Call) -> impl Iterator<Item = &'a str> {
+    [IP].into_iter()
+        .chain(call.account)
+        .chain(call.charges.iter().map(|charge| meters[charge.meter].key.as_str()))
+}
+
+impl Limiter {
+    /// Grants or refuses every call that can be decided now.
+    pub fn poll(&mut self, now: Time) -> Vec<(u64, Result<(), NotSent>)> {
+        if self.is_cut_off(STORE_PATIENCE, now) {
+            self.judge(u64::MAX, now);
+        }
+        let mut answers = Vec::new();
+        while let Some((_, ticket)) = self.queue.first_deadline().filter(|(deadline, _)| *deadline < now) {
+            let Some(call) = self.handle_withdrawal(ticket) else { break };
+            answers.push((ticket, Err(NotSent::Deadline { retry_in: self.come_back(&call, now) - now })));
+            self.claim_by(now);
+        }
+        while let Some((ticket, answer)) = self.next_answer(now) {
+            let Some(call) = self.handle_withdrawal(ticket) else { break };
+            if answer.is_ok() {
+                self.grant(ticket, call, now);
+            }
+            answers.push((ticket, answer));
+        }
+        answers
+    }
+
+    fn cost(&self, call: &Call, charge: &Charge) -> u64 {
+        let meter = &self.meters[charge.meter];
+        let surcharge = call.route.as_ref().map_or(0, |route| meter.surcharge(route, charge.cost));
+        (charge.cost + surcharge).min(meter.smallest_max())
+    }
+
+    /// The earliest at which the call could go, for all that is known for certain.
+    fn come_back(&self, call: &Call, now: Time) -> Time {
+        let rooms = call.charges.iter().flat_map(|charge| {
+            self.meters[charge.meter]
+                .counters
+                .iter()
+                .map(|counter| counter.room_at(call.lane, charge.cost, now))
+        });
+        rooms.chain(self.pauses.until(pause_keys(&self.meters, call), now)).fold(now, Time::max)
+    }
+
+    pub(super) fn hopeless(&self, call: &Call, now: Time) -> Option<NotSent> {
+        for charge in &call.charges {
+            let meter = &self.meters[charge.meter];
+            if charge.cost > meter.smallest_max() {
+                return Some(NotSent::NeverFits {
+                    limit: meter.unit.clone(),
+                    cost: charge.cost,
+                    max: meter.smallest_max(),
+                });
+            }
+        }
+        let earliest = self.come_back(call, now);
+        (earliest > call.deadline.max(now)).then(|| NotSent::Deadline { retry_in: earliest - now })
+    }
+
+    fn next_answer(&mut self, now: Time) -> Option<(u64, Result<(), NotSent>)> {
+        let mut round =
+            Round { reserved: vec![None; self.meters.len()], wake_at: Time::NEVER, claim_by: Time::NEVER };
+        for (ticket, call) in self.queue.heads() {
+            match self.decide(call, &mut round, now) {
+                Decision::Grant => return Some((ticket, Ok(()))),
+                Decision::Refuse(reason) => return Some((ticket, Err(reason))),
+                Decision::Wait => {}
+            }
+        }
+        for (meter, first) in self.meters.iter_mut().zip(round.reserved) {
+            for counter in &mut meter.counters {
+                let since = counter.waiting.map_or(now, |waiting| waiting.since);
+                let waiting = first.flatten().map(|(lane, cost)| Waiting { lane, since, cost });
+                // Other processes must learn that we have joined the line, or left it.
+                if waiting.map(|waiting| waiting.lane) != counter.waiting.map(|waiting| waiting.lane) {
+                    round.claim_by = now;
+                }
+                counter.waiting = waiting;
+            }
+        }
+        if self.processes > 1 && !self.queue.is_empty() {
+            round.claim_by = round.claim_by.min(self.store.answered_at + KEEP_PLACE);
+        }
+        if round.claim_by < Time::NEVER && self.store.asked_at.is_none() {
+            self.claim_by(round.claim_by);
+        }
+        self.wake_at = round.wake_at;
+        None
+    }
+
+    fn decide(&self, call: &Call, round: &mut Round, now: Time) -> Decision {
+        if let Some(reason) = self.hopeless(call, now) {
+            return Decision::Refuse(reason);
+        }
+        if let Some(end) = self.pauses.until(pause_keys(&self.meters, call), now) {
+            round.wake_at = round.wake_at.min(end);
+            return Decision::Wait;
+        }
+        if (self.discovering && call.lane != Lane::Cancel && !call.discovers)
+            || self.pauses.awaits_probe(pause_keys(&self.meters, call))
+            || (call.lane.is_read() && self.open_reads >= MOST_OPEN_READS)
+            || call.charges.iter().any(|charge| round.reserved[charge.meter].is_some())
+        {
+            return Decision::Wait;
+        }
+        let fresh = now < self.store.answered_at + USE_BY;
+        let patience = if call.lane == Lane::Cancel { CANCEL_PATIENCE } else { STORE_PATIENCE };
+        let informed = fresh || self.is_cut_off(patience, now);
+        if informed && self.halted && call.places_order {
+            return Decision::Refuse(NotSent::Halted);
+        }
+        let at = self.at(now);
+        let mut waits = !informed;
+        for charge in &call.charges {
+            let (meter, cost) = (&self.meters[charge.meter], self.cost(call, charge));
+            // Lost replies must not be able to hold the whole limit.
+            let crowded = call.lane.is_read()
+                && meter.open_reads > 0
+                && meter.open_reads + cost > meter.smallest_max() / 2;
+            let turn = meter.counters.iter().filter_map(|counter| counter.spaced_until(call.lane, at)).max();
+            if crowded || turn.is_some() {
+                round.wake_at = round.wake_at.min(turn.unwrap_or(Time::NEVER));
+                round.reserved[charge.meter] = Some(None);
+                waits = true;
+                continue;
+            }
+            for counter in &meter.counters {
+                let fits = counter.fits(call.lane, cost, meter.open, at);
+                if fits && counter.has_credit(call.lane, cost, fresh, meter.open, now) {
+                    continue;
+                }
+                round.wake_at = round.wake_at.min(counter.next_change(now));
+                if fits {
+                    let refused_lately = self.processes > 1 && counter.waiting.is_some();
+                    round.claim_by = round
+                        .claim_by
+                        .min(self.store.answered_at + ASK_AGAIN / if refused_lately { 1 } else { 10 });
+                }
+                round.reserved[charge.meter] = Some(Some((call.lane, cost)));
+                waits = true;
+            }
+        }
+        if !informed && call.charges.iter().all(|charge| round.reserved[charge.meter].is_none()) {
+            round.claim_by = now;
+            round.wake_at = round.wake_at.min(self.store.asked_at.unwrap_or(now) + patience);
+        }
+        if waits { Decision::Wait } else { Decision::Grant }
+    }
+
+    fn grant(&mut self, ticket: u64, call: Call, now: Time) {
+        let (at, fresh) = (self.at(now), now < self.store.answered_at + USE_BY);
+        let mut taken = Vec::new();
+        for charge in &call.charges {
+            let cost = self.cost(&call, charge);
+            let meter = &mut self.meters[charge.meter];
+            meter
+                .counters
+                .iter_mut()
+                .for_each(|counter| counter.spend(call.lane, cost, fresh, meter.open, at));
+            meter.grants += 1;
+            taken.push((cost, (meter.open == 0).then_some(meter.grants)));
+            meter.open += cost;
+            meter.open_reads += if call.lane.is_read() { cost } else { 0 };
+        }
+        self.open_reads += usize::from(call.lane.is_read());
+        self.pauses.granted(pause_keys(&self.meters, &call), ticket);
+        self.queue.served(&call);
+        self.flights.insert(ticket, Flight { call, sent: now, taken });
+    }
+}

@@ -1,0 +1,74 @@
+//! The limiter's side of the shared record: the claims that it makes, and the answers that it takes in.
+
+use std::time::Duration;
+
+use super::{Limiter, STORE_PATIENCE};
+use crate::limit::meter::Meter;
+use crate::limit::{Claim, Settlement, USE_BY};
+use crate::time::Time;
+
+impl Limiter {
+    /// The store has answered the last claim, or has failed to.
+    pub fn handle_settlement(&mut self, settlement: Option<Settlement>, claim: &Claim, now: Time) {
+        (self.store.asked_at, self.store.failed) = (None, settlement.is_none());
+        let Some(mut settlement) = settlement else {
+            self.store.durable |= claim.durable;
+            self.announced_is_new |= claim.announced.is_some();
+            self.store.due = Some(now + STORE_PATIENCE);
+            self.store.answered_at = self.store.answered_at.min(now - USE_BY);
+            return;
+        };
+        for counter in self.meters.iter_mut().flat_map(|meter| &mut meter.counters) {
+            if let Some(award) = settlement.awards.remove(&*counter.key) {
+                counter.receive(award);
+            }
+        }
+        settlement.pauses.iter().for_each(|(key, pause)| self.pauses.merge(key, *pause));
+        if !self.announced_is_new {
+            self.adopt(settlement.announced, now);
+        }
+        (self.store.answered_at, self.halted) = (settlement.at, settlement.halted);
+        self.processes = settlement.processes.max(1);
+        self.judge(self.store.claims_made, now);
+    }
+
+    pub(super) fn claim_by(&mut self, time: Time) {
+        if !self.store.failed {
+            self.store.due = Some(self.store.due.map_or(time, |due| due.min(time)));
+        }
+    }
+
+    /// What to put to the store now, if anything. Only one claim is out at a time.
+    pub fn poll_claim(&mut self, now: Time) -> Option<Claim> {
+        (self.store.asked_at.is_none() && self.store.due.is_some_and(|due| due <= now))
+            .then(|| self.claim(false, now))
+    }
+
+    /// The last claim, which records what we spent and gives up the rest. Nothing is granted after it.
+    pub fn farewell(&mut self, now: Time) -> Claim {
+        self.meters
+            .iter_mut()
+            .flat_map(|meter| &mut meter.counters)
+            .for_each(|counter| counter.waiting = None);
+        self.claim(true, now)
+    }
+
+    pub fn claim(&mut self, leaving: bool, now: Time) -> Claim {
+        let (at, processes) = (self.at(now), if leaving { 0 } else { self.processes });
+        (self.store.asked_at, self.store.due) = (Some(now), None);
+        self.store.claims_made += 1;
+        let mut bids = Vec::new();
+        for Meter { counters, open, queued, .. } in &mut self.meters {
+            bids.extend(
+                counters.iter_mut().map(|counter| counter.bid(*open, *queued, processes, self.timeout, at)),
+            );
+        }
+        let announced = std::mem::take(&mut self.announced_is_new).then(|| self.announced.clone());
+        let durable = std::mem::take(&mut self.store.durable);
+        Claim { bids, pauses: self.pauses.remembered(now), announced, durable, leaving }
+    }
+
+    pub(super) fn is_cut_off(&self, patience: Duration, now: Time) -> bool {
+        self.store.failed || self.store.asked_at.is_some_and(|asked| now >= asked + patience)
+    }
+}
