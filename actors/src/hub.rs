@@ -164,6 +164,12 @@ impl Hub {
         (client.clone(), Events::new(client))
     }
 
+    /// A way in for other programs' traffic to a venue. `patience` is how long their streams may be down.
+    pub fn relay(&self, venue: &str, patience: Duration) -> Option<crate::relay::Relay> {
+        let site = self.sites.iter().find(|site| site.setup.name == venue)?;
+        crate::relay::Relay::open(site.clone(), self.shares.clone(), patience)
+    }
+
     /// Runs each strategy as a supervised actor on a thread of its own.
     pub fn start_strategies(&mut self, strategies: Vec<(String, Factory)>) -> Result<(), StoreError> {
         *self.working.lock() += strategies.len();

@@ -22,6 +22,7 @@ mod pipeline;
 pub mod port;
 mod profile;
 mod reference;
+pub mod relay;
 mod request;
 mod setup;
 mod site;

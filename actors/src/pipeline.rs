@@ -37,11 +37,13 @@ const SHORTEST_DEADLINE: Duration = Duration::from_millis(50);
 pub(crate) struct Setback {
     pub error: CallError,
     passing: bool,
+    /// What the venue answered, if it did.
+    pub reply: Option<Box<Response>>,
 }
 
 impl From<NotSent> for Setback {
     fn from(reason: NotSent) -> Setback {
-        Setback { passing: matches!(reason, NotSent::Unreachable(_)), error: reason.into() }
+        Setback { passing: matches!(reason, NotSent::Unreachable(_)), error: reason.into(), reply: None }
     }
 }
 
@@ -76,6 +78,10 @@ pub struct Rest {
     pub(crate) read_deadline: Duration,
     pub(crate) discovers: bool,
     pacer: Option<Rc<Pacer>>,
+    /// For another program's call: puts its words in place of ours.
+    pub(crate) rewrite: Option<Rc<dyn Fn(Wire) -> Wire>>,
+    /// For other programs' streams: the protocol to dial with.
+    pub(crate) speaker: Option<crate::relay::Speaker>,
 }
 
 impl Rest {
@@ -88,6 +94,8 @@ impl Rest {
             read_deadline: READ_DEADLINE,
             discovers: false,
             pacer: None,
+            rewrite: None,
+            speaker: None,
         }
     }
 
@@ -123,7 +131,7 @@ impl Rest {
         loop {
             attempts += 1;
             self.pace(&call).await;
-            let Setback { error, passing } = match self.read(&request, price.signed, &call).await {
+            let Setback { error, passing, .. } = match self.read(&request, price.signed, &call).await {
                 Ok(response) => return Ok(response),
                 Err(setback) => setback,
             };
@@ -203,7 +211,12 @@ impl Rest {
 
     /// Each of several identical reads keeps its own place and deadline. The first to get a permit takes
     /// the others along, and whoever asks after that starts a new party.
-    async fn read(&self, request: &Request, signed: bool, call: &Call) -> Result<Response, Setback> {
+    pub(crate) async fn read(
+        &self,
+        request: &Request,
+        signed: bool,
+        call: &Call,
+    ) -> Result<Response, Setback> {
         let key_name = self.key.as_ref().filter(|_| signed).map(|key| key.name);
         let seat = Seat::take(
             &self.pipeline,
@@ -224,14 +237,16 @@ impl Rest {
     }
 
     /// The call runs detached, so that it is settled even if its caller goes away.
-    fn launch(&self, request: Request, signed: bool, mut grant: Grant) -> Flight {
+    pub(crate) fn launch(&self, request: Request, signed: bool, mut grant: Grant) -> Flight {
         let (pipeline, key, now) =
             (self.pipeline.clone(), self.key.clone().filter(|_| signed), self.venue_time());
+        let rewrite = self.rewrite.clone();
         let flight = actix_rt::spawn(async move {
             let wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
                 Some(signer) => signer.sign(&request, now)?,
                 None => Wire { query: request.query(), ..Wire::default() },
             };
+            let wire = rewrite.into_iter().fold(wire, |wire, rewrite| rewrite(wire));
             let url = format!("{}{}", pipeline.setup.addresses.rest, request.path);
             grant.sending();
             match pipeline.transport.send(request.method.clone(), &url, &wire).await {
@@ -239,8 +254,13 @@ impl Rest {
                 Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
             }
         });
-        let interrupted =
-            |_| Err(Setback { error: CallError::Unknown("the call was interrupted".into()), passing: false });
+        let interrupted = |_| {
+            Err(Setback {
+                error: CallError::Unknown("the call was interrupted".into()),
+                passing: false,
+                reply: None,
+            })
+        };
         flight.map(move |result| result.unwrap_or_else(interrupted)).boxed_local().shared()
     }
 
@@ -248,15 +268,16 @@ impl Rest {
     pub(crate) async fn dial(&self) -> Result<(BoxedSocket, BytesMut, Box<dyn Protocol>), CallError> {
         let setup = &self.pipeline.setup;
         let signer = self.key.as_ref().and_then(|key| key.signer.as_ref());
-        let (url, cost) = match signer {
+        let (url, cost) = match self.key {
             Some(_) => (&setup.addresses.private, &setup.profile.stream.private_dial),
             None => (&setup.addresses.stream, &setup.profile.stream.dial),
         };
-        let price = Price { cost: cost.clone(), signed: signer.is_some(), ..Price::default() };
+        let price = Price { cost: cost.clone(), signed: self.key.is_some(), ..Price::default() };
         let mut grant = self.acquire(&self.call(&price, Lane::Order, Duration::MAX)).await?;
-        let protocol = match signer {
-            Some(signer) => signer.private_stream(self.venue_time())?,
-            None => setup.venue.stream(),
+        let protocol = match (&self.speaker, signer) {
+            (Some(speaker), _) => speaker(self.venue_time())?,
+            (None, Some(signer)) => signer.private_stream(self.venue_time())?,
+            (None, None) => setup.venue.stream(),
         };
         grant.sending();
         match self.pipeline.transport.dial(url, protocol.headers()).await {
@@ -276,14 +297,15 @@ impl Pipeline {
             Failure::MaybeSent(cause) => (Outcome::Lost, CallError::Unknown(cause)),
             Failure::Refused(response) => {
                 let error = CallError::BadReply(format!("HTTP {} instead of an upgrade", response.status()));
-                return self
-                    .settle(grant, response, what, &[])
-                    .err()
-                    .unwrap_or(Setback { error, passing: true });
+                return self.settle(grant, response, what, &[]).err().unwrap_or(Setback {
+                    error,
+                    passing: true,
+                    reply: None,
+                });
             }
         };
         grant.settle(&outcome);
-        Setback { error, passing: true }
+        Setback { error, passing: true, reply: None }
     }
 
     /// Classifies a reply, and tells the ledger what it cost.
@@ -305,7 +327,8 @@ impl Pipeline {
                 ..refusal
             }
         };
-        let setback = |error, passing| Err(Setback { error, passing });
+        let setback =
+            |error, passing| Err(Setback { error, passing, reply: Some(Box::new(response.clone())) });
         let readings = self.setup.venue.readings(&response);
         let result = match verdict {
             Verdict::Throttled(mut throttle) => {

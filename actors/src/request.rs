@@ -135,7 +135,7 @@ impl Request {
 }
 
 /// A call as it goes on the wire. It may hold secrets, so it has no `Debug`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Wire {
     /// The escaped query string, without the `?`.
     pub query: String,

@@ -31,6 +31,8 @@ pub struct VenueSetup {
     pub connections: usize,
     /// Whether orders fill locally.
     pub dry_run: bool,
+    /// Whether other programs may call it with keys of their own.
+    pub has_guests: bool,
     /// Its credentials.
     pub keys: Vec<Arc<KeySetup>>,
 }
@@ -70,6 +72,7 @@ impl VenueSetup {
         let problem = match key.filter(|key| key.signer.is_some()) {
             _ if writes && self.dry_run => format!("{venue} is a dry run, so no write is sent to it"),
             _ if !price.signed => return Ok(()),
+            None if key.is_some_and(KeySetup::is_guest) => return Ok(()),
             None => self.lacks_key(),
             Some(key) if writes && !key.trading => needs(key, "a write", "trading"),
             Some(key) if price.action == Action::Withdrawal && !key.withdrawals => {

@@ -65,6 +65,7 @@ pub(crate) struct SiteHandle {
 pub(crate) struct Site {
     pub pipeline: Rc<Pipeline>,
     pub directory: Rc<Directory>,
+    pub dialer: Dialer,
     desks: HashMap<&'static str, Rc<Desk>>,
     feed: FeedHandle,
 }
@@ -95,7 +96,8 @@ impl Site {
         let name = setup.name;
         let transport = Transport::new(setup.profile.timeout, &setup.roots, resolver, clock)
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
-        let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).collect();
+        let guests = setup.has_guests.then(|| KeySetup::guest().scope());
+        let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).chain(guests).collect();
         let limiter = Limiter::new(&setup.profile, &Vec::from_iter(accounts.clone()), clock.now());
         let ledger = Ledger::open(name, &setup.record, limiter, (store, clock), reporter.clone()).await?;
 
@@ -138,7 +140,7 @@ impl Site {
             );
             desks.insert(key.name, desk);
         }
-        let site = Rc::new(Site { pipeline, directory, desks, feed: feed.clone() });
+        let site = Rc::new(Site { pipeline, directory, dialer, desks, feed: feed.clone() });
         let calls = supervisor.start(format!("{name}/calls"), Calls(site.clone()));
         Ok((site, SiteHandle { setup, calls, feed, orders }))
     }

@@ -36,7 +36,7 @@ pub trait Venue: MarketData + Trading + Send + Sync {
 }
 
 /// An API key that can sign.
-pub trait Key: Send + Sync {
+pub trait Key: std::any::Any + Send + Sync {
     /// Signs a call at the venue's time `now`.
     fn sign(&self, request: &Request, now: Timestamp) -> Result<Wire, NotSent>;
 
@@ -276,6 +276,8 @@ pub enum Item {
     Diff(Box<BookDiff>),
     /// News of an order.
     Report(Box<Report>),
+    /// A message for another program, as it came.
+    Raw(Box<crate::relay::Raw>),
 }
 
 /// What a venue says about the socket itself.

@@ -87,6 +87,7 @@ pub(super) fn read(name: &str, mut table: Table<'_>, file: &str, folder: &Path) 
         roots,
         connections,
         dry_run,
+        has_guests: false,
         keys,
     })
 }

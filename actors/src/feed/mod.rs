@@ -3,7 +3,7 @@
 mod candles;
 mod depth;
 mod fetch;
-mod pool;
+pub(crate) mod pool;
 mod rules;
 mod stream;
 #[cfg(test)]

@@ -48,7 +48,7 @@ struct Shard {
 }
 
 #[derive(Debug)]
-pub(super) struct Pool {
+pub(crate) struct Pool {
     profile: StreamProfile,
     copies: usize,
     shards: Vec<Shard>,

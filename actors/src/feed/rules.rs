@@ -201,7 +201,7 @@ impl FeedRules {
                         Item::Event(event) => event.origin().1,
                         Item::LastTrade(trade) => Topic { channel: Channel::Trades, symbol: trade.symbol },
                         Item::Diff(diff) => Topic { channel: Channel::Book, symbol: diff.symbol },
-                        Item::Report(_) => continue,
+                        Item::Report(_) | Item::Raw(_) => continue,
                     };
                     let Some(socket) = socket else { break };
                     self.with(topic, now, |stream, out| stream.handle_item(item, socket, now, out));

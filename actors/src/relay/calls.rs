@@ -1,0 +1,100 @@
+//! Other programs' REST calls, through the one pipeline.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::error::CallError;
+use crate::hub::KeySetup;
+use crate::limit::Caller;
+use crate::permit::Permit;
+use crate::pipeline::Rest;
+use crate::request::{Request, Response, Wire};
+use crate::site::Site;
+
+const GUEST: &str = "(guest)";
+
+impl KeySetup {
+    /// Stands for every key that is not in the settings. Nothing says whose they are, so they count as `main`'s.
+    pub fn guest() -> KeySetup {
+        KeySetup {
+            name: GUEST,
+            account: "main".into(),
+            signer: None,
+            trading: true,
+            withdrawals: true,
+            cancel_on_exit: false,
+            caps: Default::default(),
+        }
+    }
+
+    pub(crate) fn is_guest(&self) -> bool {
+        self.name == GUEST
+    }
+}
+
+/// Who asks for what.
+pub struct Forward {
+    /// The name that its share of the quota goes by.
+    pub caller: &'static str,
+    /// Whose permissions, caps and account apply.
+    pub key: Option<Arc<KeySetup>>,
+    /// What it is priced and checked as, with its deadline.
+    pub request: Request,
+}
+
+/// What goes on the wire.
+pub enum Sending {
+    /// The request itself, unsigned. Identical waiting reads go out once.
+    Shared,
+    /// Exactly this, with nothing of ours.
+    AsItCame(Wire),
+    /// The request, signed with the key after its wait, and then passed through this.
+    Signed(Box<dyn Fn(Wire) -> Wire>),
+}
+
+/// A venue's pipeline, for use on the venue's own thread.
+pub struct Passage {
+    pub(super) site: Rc<Site>,
+    pub(super) shares: Arc<HashMap<String, f64>>,
+}
+
+impl Passage {
+    /// Our best estimate of the venue's time.
+    pub fn venue_time(&self) -> Timestamp {
+        self.site.pipeline.ledger.venue_time()
+    }
+
+    fn rest(&self, forward: &Forward) -> Rest {
+        let share = self.shares.get(&forward.caller.to_lowercase()).copied().unwrap_or(1.0);
+        Rest::new(self.site.pipeline.clone(), Caller { name: forward.caller, share }, forward.key.clone())
+    }
+
+    /// Sends a call, once. Whatever the venue answers is `Ok`, a refusal or a throttle too.
+    pub async fn forward(&self, forward: Forward, sending: Sending) -> Result<Response, CallError> {
+        let (mut rest, request) = (self.rest(&forward), forward.request);
+        // The deadline is fixed here, so that checking the caps does not lengthen it.
+        let (_, call) = rest.prepare(&request)?;
+        self.site.admit(&rest, &request).await?;
+        let signed = matches!(sending, Sending::Signed(_));
+        rest.rewrite = match sending {
+            Sending::Shared => None,
+            Sending::AsItCame(wire) => Some(Rc::new(move |_| wire.clone())),
+            Sending::Signed(rewrite) => Some(rewrite.into()),
+        };
+        let result = match rest.rewrite {
+            None => rest.read(&request, false, &call).await,
+            Some(_) => rest.launch(request, signed, rest.acquire(&call).await?).await,
+        };
+        result.or_else(|setback| setback.reply.map(|reply| *reply).ok_or(setback.error))
+    }
+
+    /// Waits for leave to make the call by other means.
+    pub async fn permit(&self, forward: Forward) -> Result<Permit, CallError> {
+        let rest = self.rest(&forward);
+        self.site.admit(&rest, &forward.request).await?;
+        rest.permit(forward.request).await
+    }
+}

@@ -1,0 +1,238 @@
+//! The rules of one source: who listens to which topic, and when a listener must be told that it has ended.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::splice::Splice;
+use super::{Delivery, Raw, Wish};
+use crate::backoff::doubling;
+use crate::connection::Happening;
+use crate::feed::pool::{Pool, Steer};
+use crate::time::Time;
+use crate::topic::Topic;
+use crate::venue::Item;
+
+/// A topic outlives its last listener by this long, so that a bot's reconnect costs the venue nothing.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+struct Circuit {
+    /// Each listener, and its label for the subscription.
+    listeners: Vec<(u64, Arc<str>)>,
+    /// Those who joined during an outage. The next socket's snapshot is theirs even if the others have had it.
+    latecomers: Vec<(u64, Arc<str>)>,
+    private: bool,
+    snapshots: bool,
+    live: bool,
+    /// When it was asked for, or last stopped being live.
+    down_since: Time,
+    wanted_at: Time,
+    last: Option<Bytes>,
+    splice: Splice,
+}
+
+#[derive(Debug, Default)]
+struct Carrier {
+    confirmed: BTreeSet<Topic>,
+    heard: Time,
+}
+
+#[derive(Debug)]
+pub(super) struct Switchboard {
+    pool: Pool,
+    circuits: HashMap<Topic, Circuit>,
+    carriers: HashMap<u64, Carrier>,
+    /// How long a public topic may be down before its listeners are ended.
+    patience: Duration,
+    /// How long a socket may bring no data before it is replaced; `None` where silence is normal.
+    stale_after: Option<Duration>,
+    replaced_in_vain: u32,
+    /// What to tell which listener, in order.
+    pub deliveries: Vec<(u64, Delivery)>,
+}
+
+impl Circuit {
+    fn tell(&self, out: &mut Vec<(u64, Delivery)>, delivery: impl Fn(Arc<str>) -> Delivery) {
+        out.extend(self.listeners.iter().map(|(listener, label)| (*listener, delivery(label.clone()))));
+    }
+
+    fn go_live(&mut self, out: &mut Vec<(u64, Delivery)>) {
+        if !std::mem::replace(&mut self.live, true) {
+            self.tell(out, Delivery::Live);
+        }
+    }
+
+    fn pass(&mut self, raw: Raw, out: &mut Vec<(u64, Delivery)>) {
+        self.tell(out, |label| Delivery::Message(label, raw.message.clone(), raw.snapshot));
+        self.last = Some(raw.message).filter(|_| self.snapshots);
+    }
+
+    fn end(&mut self, why: &str, out: &mut Vec<(u64, Delivery)>) {
+        self.tell(out, |_| Delivery::End(why.to_owned()));
+        self.listeners.clear();
+    }
+}
+
+impl Switchboard {
+    pub fn new(pool: Pool, patience: Duration, stale_after: Option<Duration>) -> Switchboard {
+        let (circuits, carriers) = Default::default();
+        Switchboard {
+            pool,
+            circuits,
+            carriers,
+            patience,
+            stale_after,
+            replaced_in_vain: 0,
+            deliveries: Vec::new(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.circuits.is_empty()
+    }
+
+    pub fn handle_join(&mut self, listener: u64, label: Arc<str>, topic: Topic, wish: &Wish, now: Time) {
+        let circuit = self.circuits.entry(topic).or_insert_with(|| {
+            self.pool.add(topic);
+            let live = self.carriers.values().any(|carrier| carrier.confirmed.contains(&topic));
+            Circuit { private: wish.private, snapshots: wish.snapshots, live, ..Circuit::default() }
+        });
+        if circuit.listeners.is_empty() {
+            circuit.down_since = now;
+        }
+        if circuit.live {
+            self.deliveries.push((listener, Delivery::Live(label.clone())));
+            let snapshot = circuit.last.clone().map(|last| Delivery::Message(label.clone(), last, true));
+            self.deliveries.extend(snapshot.map(|snapshot| (listener, snapshot)));
+        } else if circuit.last.is_some() && !circuit.latecomers.contains(&(listener, label.clone())) {
+            circuit.latecomers.push((listener, label.clone()));
+        }
+        circuit.wanted_at = now;
+        if !circuit.listeners.contains(&(listener, label.clone())) {
+            circuit.listeners.push((listener, label));
+        }
+    }
+
+    pub fn handle_leave(&mut self, listener: u64, label: &str, topic: Topic) {
+        if let Some(circuit) = self.circuits.get_mut(&topic) {
+            for list in [&mut circuit.listeners, &mut circuit.latecomers] {
+                list.retain(|(known, known_label)| (*known, &**known_label) != (listener, label));
+            }
+        }
+    }
+
+    pub fn handle_news(&mut self, connection: u64, what: Happening, now: Time) {
+        match what {
+            Happening::Opened => {
+                self.pool.handle_opened(connection, now);
+                self.carriers.insert(connection, Carrier { confirmed: BTreeSet::new(), heard: now });
+            }
+            Happening::Confirmed(confirmed) => {
+                let Some(carrier) = self.carriers.get_mut(&connection) else { return };
+                let circuits = self.circuits.iter_mut().filter(|(topic, _)| confirmed.contains(topic));
+                circuits.for_each(|(_, circuit)| circuit.go_live(&mut self.deliveries));
+                carrier.confirmed.clone_from(&confirmed);
+                self.pool.handle_confirmed(connection, confirmed);
+            }
+            Happening::Items(items) => {
+                for item in items {
+                    if let Item::Raw(raw) = item {
+                        self.handle_raw(connection, *raw, now);
+                    }
+                }
+            }
+            Happening::Garbled => {
+                self.end("a message of the account's stream was lost", |circuit| circuit.private)
+            }
+            Happening::ShutdownNotice => self.pool.replace_connection(connection, now),
+            Happening::Down => {
+                self.pool.handle_down(connection);
+                self.handle_gone(connection, now);
+                self.end("the account's stream broke", |circuit| circuit.private && !circuit.live);
+            }
+            Happening::Refused(cause) => {
+                self.end(&format!("the venue refused the key: {cause}"), |_| true);
+                self.circuits.drain().for_each(|(topic, _)| self.pool.remove(topic));
+            }
+        }
+    }
+
+    fn handle_raw(&mut self, connection: u64, raw: Raw, now: Time) {
+        let circuit = self.circuits.get_mut(&Topic::raw(raw.topic));
+        let Some((carrier, circuit)) = self.carriers.get_mut(&connection).zip(circuit) else { return };
+        if !raw.snapshot {
+            (carrier.heard, self.replaced_in_vain) = (now, 0);
+        }
+        circuit.go_live(&mut self.deliveries);
+        let (latecomers, message) = (std::mem::take(&mut circuit.latecomers), raw.message.clone());
+        match circuit.splice.handle_message(connection, raw) {
+            Some(raw) => circuit.pass(raw, &mut self.deliveries),
+            None => self.deliveries.extend(
+                latecomers
+                    .into_iter()
+                    .map(|(listener, label)| (listener, Delivery::Message(label, message.clone(), true))),
+            ),
+        }
+    }
+
+    fn handle_gone(&mut self, connection: u64, now: Time) {
+        self.carriers.remove(&connection);
+        let carried = self.pool.topics_of(connection);
+        for (topic, circuit) in &mut self.circuits {
+            for raw in circuit.splice.handle_gone(connection) {
+                circuit.pass(raw, &mut self.deliveries);
+            }
+            let elsewhere = self.carriers.values().any(|carrier| carrier.confirmed.contains(topic));
+            // A closed connection has left the pool already, so then every topic is looked at.
+            if circuit.live && !elsewhere && (carried.is_empty() || carried.contains(topic)) {
+                (circuit.live, circuit.down_since) = (false, now);
+                if circuit.private {
+                    circuit.end("the account's stream broke", &mut self.deliveries);
+                }
+            }
+        }
+    }
+
+    fn end(&mut self, why: &str, which: impl Fn(&Circuit) -> bool) {
+        let circuits = self.circuits.values_mut().filter(|circuit| which(circuit));
+        circuits.for_each(|circuit| circuit.end(why, &mut self.deliveries));
+    }
+
+    pub fn poll(&mut self, now: Time) -> Vec<Steer> {
+        let patience = self.patience;
+        self.end("the venue's stream stays down", |circuit| {
+            !circuit.live && now > circuit.down_since + patience
+        });
+        self.circuits.retain(|topic, circuit| {
+            if !circuit.listeners.is_empty() {
+                circuit.wanted_at = now;
+            }
+            let kept = now < circuit.wanted_at + LINGER;
+            if !kept {
+                self.pool.remove(*topic);
+            }
+            kept
+        });
+        if let Some(stale_after) = self.stale_after {
+            // Its topics may only be quiet, so each replacement that brings nothing doubles the wait.
+            let bearable = doubling(stale_after, 64 * stale_after, self.replaced_in_vain + 1);
+            for (connection, carrier) in &mut self.carriers {
+                if now > carrier.heard + bearable {
+                    (carrier.heard, self.replaced_in_vain) =
+                        (now, self.replaced_in_vain.saturating_add(1).min(8));
+                    self.pool.replace_connection(*connection, now);
+                }
+            }
+        }
+        let steering = self.pool.poll(now);
+        for steer in &steering {
+            if let Steer::Close(connection) = steer {
+                self.handle_gone(*connection, now);
+            }
+        }
+        steering
+    }
+}

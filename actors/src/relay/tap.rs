@@ -1,0 +1,295 @@
+//! The actor that carries out the switchboards' rules, and the listeners' end of it.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, MessageResult, Supervised};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use tokio::sync::mpsc;
+
+use super::switchboard::Switchboard;
+use super::{Delivery, Source, Wish};
+use crate::connection::{Dialer, Line, News};
+use crate::feed::pool::{Pool, Steer};
+use crate::pipeline::Rest;
+use crate::topic::{Topic, intern};
+
+const TICK: Duration = Duration::from_millis(50);
+/// A listener with more than this waiting for it is ended.
+const MOST_BEHIND: usize = 8 << 20;
+const MOST_SUBSCRIPTIONS: usize = 4096;
+const MOST_SOURCES: usize = 256;
+/// Topics' names are kept for good, so only this many different ones are served.
+const MOST_NAMES: usize = 200_000;
+const LONGEST_NAME: usize = 128;
+
+/// One consumer's subscriptions and what they bring. Dropping it ends them.
+pub struct Listener {
+    id: u64,
+    tap: Addr<Tap>,
+    queue: mpsc::UnboundedReceiver<Delivery>,
+    behind: Arc<AtomicUsize>,
+}
+
+/// The tap's side of a listener. `behind` is what bounds the queue.
+pub(super) struct Outlet {
+    queue: mpsc::UnboundedSender<Delivery>,
+    behind: Arc<AtomicUsize>,
+    /// By label: the source's number and the topic.
+    subscriptions: HashMap<Arc<str>, (u64, Topic)>,
+}
+
+fn weight(delivery: &Delivery) -> usize {
+    size_of::<Delivery>() + if let Delivery::Message(_, message, _) = delivery { message.len() } else { 0 }
+}
+
+pub(super) enum Change {
+    Arrive(u64, Outlet),
+    Join(u64, Arc<str>, Wish),
+    Leave(u64, Arc<str>),
+    Depart(u64),
+    Close,
+}
+
+impl Message for Change {
+    type Result = ();
+}
+
+impl Listener {
+    pub(super) fn new(tap: Addr<Tap>) -> Listener {
+        static LISTENERS: AtomicU64 = AtomicU64::new(0);
+        let (id, behind) = (LISTENERS.fetch_add(1, Ordering::Relaxed), Arc::<AtomicUsize>::default());
+        let (sender, queue) = mpsc::unbounded_channel();
+        tap.do_send(Change::Arrive(
+            id,
+            Outlet { queue: sender, behind: behind.clone(), subscriptions: HashMap::new() },
+        ));
+        Listener { id, tap, queue, behind }
+    }
+
+    /// Subscribes under a label. Joining again under the same one brings a new snapshot.
+    pub async fn join(&self, label: Arc<str>, wish: Wish) {
+        let _ = self.tap.send(Change::Join(self.id, label, wish)).await;
+    }
+
+    /// Ends the subscription with this label.
+    pub async fn leave(&self, label: Arc<str>) {
+        let _ = self.tap.send(Change::Leave(self.id, label)).await;
+    }
+
+    /// The next delivery. It is safe to cancel.
+    pub async fn next(&mut self) -> Delivery {
+        let Some(delivery) = self.queue.recv().await else {
+            return Delivery::End("the relay has stopped".into());
+        };
+        self.behind.fetch_sub(weight(&delivery), Ordering::Relaxed);
+        delivery
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.tap.do_send(Change::Depart(self.id));
+    }
+}
+
+/// One source's rules and sockets.
+struct Trunk {
+    name: String,
+    dialer: Dialer,
+    rules: Switchboard,
+    lines: HashMap<u64, Rc<Line>>,
+}
+
+pub(super) struct Tap {
+    dialer: Dialer,
+    patience: Duration,
+    trunks: HashMap<u64, Trunk>,
+    trunks_made: u64,
+    outlets: HashMap<u64, Outlet>,
+    names: HashSet<&'static str>,
+}
+
+impl Tap {
+    pub fn new(dialer: Dialer, patience: Duration) -> Tap {
+        let (trunks, outlets, names) = Default::default();
+        Tap { dialer, patience, trunks, trunks_made: 0, outlets, names }
+    }
+
+    fn trunk(&mut self, source: &Source) -> Result<u64, &'static str> {
+        if let Some((number, _)) = self.trunks.iter().find(|(_, trunk)| trunk.name == source.name) {
+            return Ok(*number);
+        }
+        if self.trunks.len() >= MOST_SOURCES {
+            return Err("too many different streams are open");
+        }
+        let ours = &self.dialer.rest;
+        let mut rest = Rest::new(ours.pipeline.clone(), ours.caller, source.key.clone());
+        rest.speaker = Some(source.speaker.clone());
+        let profile = &ours.pipeline.setup.profile.stream;
+        let stale_after = source.key.is_none().then_some(profile.stale_after);
+        let rules = Switchboard::new(
+            Pool::new(profile.clone(), 1, SmallRng::from_os_rng()),
+            self.patience,
+            stale_after,
+        );
+        let dialer = Dialer { rest, ..self.dialer.clone() };
+        self.trunks_made += 1;
+        self.trunks.insert(
+            self.trunks_made,
+            Trunk { name: source.name.clone(), dialer, rules, lines: HashMap::new() },
+        );
+        Ok(self.trunks_made)
+    }
+
+    fn join(&mut self, listener: u64, label: Arc<str>, wish: &Wish) -> Result<(), &'static str> {
+        self.leave(listener, &label);
+        let Some(outlet) = self.outlets.get(&listener) else { return Ok(()) };
+        let is_new = !self.names.contains(wish.topic.as_str());
+        if outlet.subscriptions.len() >= MOST_SUBSCRIPTIONS || (is_new && self.names.len() >= MOST_NAMES) {
+            return Err("too many subscriptions");
+        }
+        if wish.topic.len() > LONGEST_NAME {
+            return Err("a subscription's name is too long");
+        }
+        let (number, topic) = (self.trunk(&wish.source)?, Topic::raw(intern(&wish.topic)));
+        self.names.insert(topic.symbol);
+        if let Some((outlet, trunk)) = self.outlets.get_mut(&listener).zip(self.trunks.get_mut(&number)) {
+            outlet.subscriptions.insert(label.clone(), (number, topic));
+            trunk.rules.handle_join(listener, label, topic, wish, self.dialer.rest.now());
+        }
+        self.deliver(number);
+        Ok(())
+    }
+
+    fn leave(&mut self, listener: u64, label: &str) {
+        let left = self.outlets.get_mut(&listener).and_then(|outlet| outlet.subscriptions.remove(label));
+        if let Some((number, topic)) = left
+            && let Some(trunk) = self.trunks.get_mut(&number)
+        {
+            trunk.rules.handle_leave(listener, label, topic);
+        }
+    }
+
+    /// Forgets a listener, and tells it why if it has not gone by itself.
+    fn end(&mut self, listener: u64, why: Option<&str>) {
+        let Some(outlet) = self.outlets.remove(&listener) else { return };
+        for (label, (number, topic)) in &outlet.subscriptions {
+            self.trunks.entry(*number).and_modify(|trunk| trunk.rules.handle_leave(listener, label, *topic));
+        }
+        if let Some(why) = why {
+            let delivery = Delivery::End(why.to_owned());
+            outlet.behind.fetch_add(weight(&delivery), Ordering::Relaxed);
+            let _ = outlet.queue.send(delivery);
+        }
+    }
+
+    fn deliver(&mut self, number: u64) {
+        let Some(trunk) = self.trunks.get_mut(&number) else { return };
+        for (listener, delivery) in std::mem::take(&mut trunk.rules.deliveries) {
+            let Some(outlet) = self.outlets.get(&listener) else { continue };
+            let why = match delivery {
+                Delivery::End(why) => why,
+                _ if outlet.behind.load(Ordering::Relaxed) > MOST_BEHIND => "it reads too slowly".into(),
+                _ => {
+                    outlet.behind.fetch_add(weight(&delivery), Ordering::Relaxed);
+                    let _ = outlet.queue.send(delivery);
+                    continue;
+                }
+            };
+            tracing::warn!(
+                event = "bot_closed",
+                venue = self.dialer.rest.venue(),
+                why,
+                "closing a bot's socket"
+            );
+            self.end(listener, Some(&why));
+        }
+    }
+
+    fn tick(&mut self, ctx: &mut Context<Self>) {
+        let (venue, now) = (self.dialer.rest.venue(), self.dialer.rest.now());
+        for (number, trunk) in &mut self.trunks {
+            for steer in trunk.rules.poll(now) {
+                match steer {
+                    Steer::Carry(id, topics) => match trunk.lines.get(&id) {
+                        Some(line) => line.want(topics),
+                        None => {
+                            let name = format!(
+                                "{venue}/connection/{}-{number}.{id}",
+                                trunk.name.split(' ').next().unwrap_or_default()
+                            );
+                            let line = trunk.dialer.start(
+                                name,
+                                number << 32 | id,
+                                topics,
+                                ctx.address().recipient(),
+                            );
+                            trunk.lines.insert(id, line);
+                        }
+                    },
+                    Steer::Close(id) => trunk.lines.remove(&id).into_iter().for_each(|line| line.close()),
+                }
+            }
+        }
+        Vec::from_iter(self.trunks.keys().copied()).into_iter().for_each(|number| self.deliver(number));
+        self.trunks.retain(|_, trunk| !trunk.rules.is_idle());
+    }
+
+    fn close(&mut self, why: &str) {
+        Vec::from_iter(self.outlets.keys().copied())
+            .into_iter()
+            .for_each(|listener| self.end(listener, Some(why)));
+        self.trunks.drain().flat_map(|(_, trunk)| trunk.lines).for_each(|(_, line)| line.close());
+    }
+}
+
+impl Actor for Tap {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(TICK, Tap::tick);
+    }
+}
+
+impl Supervised for Tap {
+    /// A message may have been lost with the crash, so no listener may go on trusting its stream.
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.close("the relay has restarted");
+    }
+}
+
+impl Handler<Change> for Tap {
+    type Result = ();
+
+    fn handle(&mut self, change: Change, _: &mut Context<Self>) {
+        match change {
+            Change::Arrive(listener, outlet) => drop(self.outlets.insert(listener, outlet)),
+            Change::Join(listener, label, wish) => {
+                if let Err(why) = self.join(listener, label, &wish) {
+                    self.end(listener, Some(why));
+                }
+            }
+            Change::Leave(listener, label) => self.leave(listener, &label),
+            Change::Depart(listener) => self.end(listener, None),
+            Change::Close => self.close("the gateway is stopping"),
+        }
+    }
+}
+
+impl Handler<News> for Tap {
+    type Result = MessageResult<News>;
+
+    fn handle(&mut self, news: News, _: &mut Context<Self>) -> MessageResult<News> {
+        let (number, id) = (news.connection >> 32, news.connection & u64::from(u32::MAX));
+        if let Some(trunk) = self.trunks.get_mut(&number).filter(|trunk| trunk.lines.contains_key(&id)) {
+            trunk.rules.handle_news(id, news.what, self.dialer.rest.now());
+            self.deliver(number);
+        }
+        MessageResult(Vec::new())
+    }
+}
