@@ -39,6 +39,8 @@ pub(crate) enum Failure {
 
 pub(crate) struct Transport {
     client: awc::Client,
+    /// Its pool stays empty, so each dial resolves the name again and never takes a call's idle connection.
+    dialer: awc::Client,
     timeout: Duration,
     clock: Clock,
 }
@@ -60,30 +62,34 @@ impl Transport {
             .with_no_client_auth();
         // A WebSocket upgrade fails over HTTP/2.
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
-        let tcp = connect::Connector::new(connect::Resolver::custom(Lookup(resolver))).service().map(
-            |connection| {
-                let connection: connect::Connection<awc::http::Uri, actix_rt::net::TcpStream> = connection;
-                // Nagle's algorithm would hold a second small write for 40 ms.
-                let _ = connection.io_ref().set_nodelay(true);
-                connection
-            },
-        );
-        // Connecting must time out before the call does, or "not sent" could not be told from "unknown".
-        // The pool has no limit, so that a cancel never waits for a slot; the limiter bounds open calls.
-        let connector = awc::Connector::new()
-            .connector(tcp)
-            .rustls_0_23(Arc::new(tls))
-            .timeout(timeout * 3 / 10)
-            .handshake_timeout(timeout * 3 / 10)
-            .limit(0);
-        let client = awc::Client::builder()
-            .connector(connector)
-            .wrap(KeepRefusal)
-            .disable_redirects()
-            .disable_timeout()
-            .add_default_header(("user-agent", concat!("moorline/", env!("CARGO_PKG_VERSION"))))
-            .finish();
-        Ok(Transport { client, timeout, clock })
+        let tls = Arc::new(tls);
+        let client = || {
+            let tcp = connect::Connector::new(connect::Resolver::custom(Lookup(resolver.clone())))
+                .service()
+                .map(|connection| {
+                    let connection: connect::Connection<awc::http::Uri, actix_rt::net::TcpStream> =
+                        connection;
+                    // Nagle's algorithm would hold a second small write for 40 ms.
+                    let _ = connection.io_ref().set_nodelay(true);
+                    connection
+                });
+            // Connecting must time out before the call does, or "not sent" could not be told from "unknown".
+            // The pool has no limit, so that a cancel never waits for a slot; the limiter bounds open calls.
+            let connector = awc::Connector::new()
+                .connector(tcp)
+                .rustls_0_23(tls.clone())
+                .timeout(timeout * 3 / 10)
+                .handshake_timeout(timeout * 3 / 10)
+                .limit(0);
+            awc::Client::builder()
+                .connector(connector)
+                .wrap(KeepRefusal)
+                .disable_redirects()
+                .disable_timeout()
+                .add_default_header(("user-agent", concat!("moorline/", env!("CARGO_PKG_VERSION"))))
+                .finish()
+        };
+        Ok(Transport { client: client(), dialer: client(), timeout, clock })
     }
 
     pub async fn send(&self, method: Method, url: &str, wire: &Wire) -> Result<Response, Failure> {
@@ -117,7 +123,7 @@ impl Transport {
     ) -> Result<(BoxedSocket, BytesMut), Failure> {
         let request = headers
             .into_iter()
-            .fold(self.client.ws(url), |request, (name, value)| request.header(name, value));
+            .fold(self.dialer.ws(url), |request, (name, value)| request.header(name, value));
         let dial = async {
             match request.connect().await {
                 Ok((_, framed)) => {

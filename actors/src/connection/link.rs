@@ -81,8 +81,9 @@ impl Link {
         Link { profile, wanted: BTreeSet::new(), commands: 0, failures: 0, socket: Socket::default() }
     }
 
-    pub fn wanted(&self) -> &BTreeSet<Topic> {
-        &self.wanted
+    /// What the socket has been asked to carry, which may trail what is wanted.
+    pub fn asked(&self) -> &BTreeSet<Topic> {
+        &self.socket.asked
     }
 
     pub fn confirmed(&self) -> &BTreeSet<Topic> {

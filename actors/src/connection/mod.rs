@@ -2,6 +2,8 @@
 
 mod frames;
 pub(crate) mod link;
+#[cfg(test)]
+pub(crate) mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -214,7 +216,7 @@ impl Line {
         let fresh_batch = || {
             Decoded::new(
                 self.dialer.rest.venue(),
-                self.link.borrow().wanted().iter().map(|topic| topic.symbol),
+                self.link.borrow().asked().iter().map(|topic| topic.symbol),
             )
         };
         let (mut frames, mut decoded) = (Frames::default(), fresh_batch());
@@ -265,12 +267,14 @@ impl Line {
         decoded: &mut Decoded,
     ) -> Result<usize, Disconnect> {
         decoded.received = Timestamp::now();
-        let (mut garbled, mut first_garbled) = (0, None);
+        // Where among the items messages were lost, how many, and what was wrong with the first.
+        let (mut breaks, mut garbled, mut first_problem) = (Vec::new(), 0, None);
         let used = frames.cut(input, |frame| match frame {
             Frame::Message(message) => {
                 if let Err(problem) = protocol.decode(message, decoded) {
                     garbled += 1;
-                    first_garbled.get_or_insert((problem, decoded.items.len()));
+                    first_problem.get_or_insert(problem);
+                    breaks.push(decoded.items.len());
                 }
             }
             Frame::Ping(payload) => {
@@ -296,14 +300,21 @@ impl Line {
                 }
             }
         }
-        if let Some((problem, at)) = first_garbled {
-            let problem = excerpt(&problem.0);
-            self.dialer.reporter.send(Note::Undecodable { venue: decoded.venue, count: garbled, problem });
-            self.tell(Happening::Items(decoded.items.drain(..at).collect())).await;
-            self.tell(Happening::Garbled).await;
-        }
         if !decoded.items.is_empty() {
             self.last_data.set(Some(decoded.received));
+        }
+        if let Some(problem) = first_problem {
+            let problem = excerpt(&problem.0);
+            self.dialer.reporter.send(Note::Undecodable { venue: decoded.venue, count: garbled, problem });
+            breaks.dedup();
+            let mut told = 0;
+            for at in breaks {
+                self.tell(Happening::Items(decoded.items.drain(..at - told).collect())).await;
+                self.tell(Happening::Garbled).await;
+                told = at;
+            }
+        }
+        if !decoded.items.is_empty() {
             decoded.items = self.tell(Happening::Items(std::mem::take(&mut decoded.items))).await;
         }
         if input.len() >= READ_SIZE / 2 {

@@ -1,1 +1,54 @@
+//! A day of random faults: the real link and feed rules against a model venue.
 
+mod parts;
+mod world;
+
+use std::time::Duration;
+
+use self::world::{Plan, World};
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// One seed for each plan, or as many as `MOORLINE_SEEDS` says.
+fn days(consecutive: bool, connections: usize) {
+    let seeds = std::env::var("MOORLINE_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
+    for (seed, rest_fails) in (0..seeds).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut world = World::new(Plan { seed, consecutive, connections, rest_fails, trading: true });
+        world.run(DAY);
+        let tally = world.finish();
+        assert!(tally.faults > 1000 && tally.streamed > 10_000 && tally.fetched > 100, "{tally:?}");
+        assert_eq!(tally.gaps > 0, rest_fails, "seed {seed}: {tally:?}");
+    }
+}
+
+#[test]
+fn consecutive_ids_on_one_connection_come_once_in_order_or_behind_a_gap() {
+    days(true, 1);
+}
+
+#[test]
+fn consecutive_ids_on_two_connections_come_once_in_order_or_behind_a_gap() {
+    days(true, 2);
+}
+
+#[test]
+fn unordered_ids_on_one_connection_come_once_in_order_or_behind_a_gap() {
+    days(false, 1);
+}
+
+#[test]
+fn unordered_ids_on_two_connections_come_once_in_order_or_behind_a_gap() {
+    days(false, 2);
+}
+
+#[test]
+fn ten_quiet_minutes_cause_no_reconnect_and_few_checks() {
+    for consecutive in [true, false] {
+        let mut world =
+            World::new(Plan { seed: 0, consecutive, connections: 1, rest_fails: false, trading: false });
+        world.run(Duration::from_secs(600));
+        let tally = &world.tally;
+        assert_eq!((tally.dials, tally.doubts), (1, 0));
+        assert!((3..=6).contains(&tally.polls), "{tally:?}");
+    }
+}

@@ -58,12 +58,16 @@ struct Run {
 }
 
 impl Unordered {
+    fn is_past(&self, trade: &Trade) -> bool {
+        self.horizon.is_some_and(|horizon| trade.time <= horizon)
+    }
+
     fn has(&self, trade: &Trade) -> bool {
-        self.seen.contains(&trade.id) || self.horizon.is_some_and(|horizon| trade.time <= horizon)
+        self.seen.contains(&trade.id) || self.is_past(trade)
     }
 
     fn deliver(&mut self, trade: Trade, cursor: &mut Cursor, out: &mut Vec<Event>) {
-        if self.horizon.is_some_and(|horizon| trade.time <= horizon) || !self.seen.insert(trade.id) {
+        if self.is_past(&trade) || !self.seen.insert(trade.id) {
             return;
         }
         self.ages.push_back((trade.time, trade.id));
@@ -85,6 +89,7 @@ impl Unordered {
             self.held.len() - 1
         });
         self.held[index].trades.push(trade);
+        self.trim();
         index
     }
 
@@ -98,6 +103,24 @@ impl Unordered {
     fn release(&mut self, cursor: &mut Cursor, out: &mut Vec<Event>) {
         while let Some(run) = self.held.iter().position(|run| self.has(&run.trades[0])) {
             self.join(run, cursor, out);
+        }
+    }
+
+    /// What lies in a gap stays there, or a lagging socket would bring it after newer trades.
+    fn resume_at(&mut self, start: Cursor) {
+        self.first = Some(start);
+        self.joined.clear();
+        self.trim();
+        self.horizon = self.horizon.max(start.time.checked_sub(SignedDuration::from_nanos(1)).ok());
+    }
+
+    /// Trades of one instant can lie on either side of a gap's end. Only a socket's order tells which.
+    fn trim(&mut self) {
+        let Some(Cursor { id: Some(first), time }) = self.first else { return };
+        for Run { trades, .. } in &mut self.held {
+            let before =
+                trades.iter().take_while(|trade| trade.time <= time).position(|trade| trade.id == first);
+            trades.drain(..before.unwrap_or(0));
         }
     }
 
@@ -169,6 +192,7 @@ impl Trades {
                 ids.deliver(trade, cursor, out);
                 0
             }
+            Ids::Unordered(ids) if ids.is_past(&trade) => 0,
             Ids::Unordered(ids) => {
                 let run = ids.hold(trade, socket);
                 if opens {
@@ -230,9 +254,7 @@ impl Trades {
                 Ids::Unordered(ids) => {
                     let firsts = ids.held.iter().map(|run| run.trades[0]).enumerate();
                     let Some((run, first)) = firsts.min_by_key(|(_, first)| first.time) else { break };
-                    // What lies in the gap stays there, or it would come after newer trades.
-                    ids.first = Some(Cursor { id: Some(first.id), time: first.time });
-                    ids.horizon = ids.horizon.max(first.time.checked_sub(SignedDuration::from_nanos(1)).ok());
+                    ids.resume_at(Cursor { id: Some(first.id), time: first.time });
                     ids.join(run, &mut self.cursor, out);
                 }
             }
@@ -246,10 +268,9 @@ impl Trades {
             return self.give_up(out);
         }
         out.push(Event::gap(self.venue, Topic { channel: Channel::Trades, symbol: self.symbol }));
-        match &mut self.ids {
-            Ids::Unordered(ids) => ids.first = None,
-            Ids::Consecutive { .. } => {}
-        }
         (self.cursor, self.unsure) = (Cursor { id: None, time: now.max(self.cursor.time) }, true);
+        if let Ids::Unordered(ids) = &mut self.ids {
+            ids.resume_at(self.cursor);
+        }
     }
 }

@@ -75,6 +75,10 @@ impl UpbitStream {
             };
             return Ok(Some(refusal));
         }
+        // The listing is answered even if the request before it was lost.
+        if serde_json::from_slice::<Value>(text).is_ok_and(|reply| reply["result"] == json!([])) {
+            return Ok(None);
+        }
         let ticket = message.ticket.as_deref().and_then(|ticket| str::from_utf8(ticket).ok());
         let id = ticket.and_then(|ticket| ticket.strip_prefix(&self.ticket)?.parse::<u64>().ok());
         self.books

@@ -240,6 +240,10 @@ impl Stream {
         {
             (self.trust, self.behind) = (Trust::Well, None);
         }
+        if !hole && self.behind.is_some_and(|(since, _)| self.heard > since) {
+            // The stream has spoken since, so what was missed has come or lies behind a gap.
+            self.behind = None;
+        }
         let doubtful = showing || self.behind.is_some() || (hole && depth.is_some());
         match self.trust {
             Trust::Well | Trust::Suspect(_) if self.carried.is_some() && !doubtful => FeedState::Live,
