@@ -130,3 +130,43 @@ impl Scribe {
         self.busy.set(false);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    /// Tells the size of each batch.
+    struct Syncs(mpsc::Sender<usize>);
+
+    impl Journal for Syncs {
+        fn adopt(
+            &mut self,
+            _: &Owner,
+            _: &dyn Fn(&Entry) -> Result<bool, StoreError>,
+        ) -> Result<Vec<Entry>, StoreError> {
+            Ok(Vec::new())
+        }
+
+        fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError> {
+            self.0.send(writes.len()).unwrap();
+            Ok(vec![Ok(()); writes.len()])
+        }
+    }
+
+    #[test]
+    fn a_burst_of_orders_shares_one_sync() {
+        let (sender, syncs) = mpsc::channel();
+        let (journal, finish) = Worker::<dyn Journal>::start("journal", Box::new(Syncs(sender))).unwrap();
+        let (scribe, owner) = (Scribe::new(journal), Owner { account: "a".into(), strategy: "s".into() });
+        let admit = |_| scribe.write(JournalWrite::Admit(owner.clone(), None, Allowance::default()));
+        let answers = actix::System::new().block_on(async { join_all((0..100).map(admit)).await });
+        assert_eq!(answers, vec![Ok(()); 100]);
+        assert_eq!(syncs.try_iter().collect::<Vec<_>>(), [100]);
+        drop(scribe);
+        finish();
+    }
+}

@@ -1,1 +1,343 @@
+//! Drives the tracker against a model venue that loses, delays, repeats and reorders what it says.
 
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rand::rngs::StdRng;
+use rand::seq::IteratorRandom;
+use rand::{Rng, SeedableRng};
+use rust_decimal::Decimal;
+
+use super::tracked::Saved;
+use super::tracker::{Step, Tracker, entry};
+use super::{Execution, NewOrder, OrderId, OrderState, Report};
+use crate::error::{CallError, NotSent};
+use crate::event::{Event, Side};
+use crate::time::Time;
+
+const TICK: Duration = Duration::from_millis(100);
+/// An order takes at most `TRAVEL` to arrive, and queries trail by at most `LAG`.
+const TRAVEL: Duration = Duration::from_secs(2);
+const LAG: Duration = Duration::from_secs(2);
+const SETTLE_AFTER: Duration = Duration::from_secs(5);
+const LOTS: usize = 3;
+const OWNERS: usize = 2;
+
+enum Due {
+    /// An order reaches the venue, and whether that is answered.
+    Arrival(OrderId, bool),
+    /// Lost if the process dies first.
+    News(Box<dyn FnOnce(&mut Tracker, Time)>),
+}
+
+#[derive(Default)]
+struct Owner {
+    inbox: VecDeque<Event>,
+    recovering: bool,
+    /// What this life of the strategy has been told.
+    states: BTreeMap<OrderId, OrderState>,
+}
+
+struct World {
+    rng: StdRng,
+    now: Time,
+    tracker: Tracker,
+    /// The venue's orders: each of their states, and from when queries show it.
+    held: BTreeMap<OrderId, Vec<(Time, Report)>>,
+    due: Vec<(Time, Due)>,
+    live: bool,
+    journal: BTreeMap<OrderId, (usize, String)>,
+    unsynced: Vec<(OrderId, Option<(usize, String)>)>,
+    owners: [Owner; OWNERS],
+    placed_by: BTreeMap<OrderId, usize>,
+    ends: BTreeMap<OrderId, OrderState>,
+    fills: BTreeSet<(OrderId, String)>,
+}
+
+fn lost() -> CallError {
+    CallError::Unknown("lost".into())
+}
+
+impl World {
+    fn new(seed: u64) -> World {
+        World {
+            rng: StdRng::seed_from_u64(seed),
+            now: Time(1),
+            tracker: Tracker::new("venue", "main", SETTLE_AFTER),
+            held: BTreeMap::new(),
+            due: Vec::new(),
+            live: false,
+            journal: BTreeMap::new(),
+            unsynced: Vec::new(),
+            owners: Default::default(),
+            placed_by: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            fills: BTreeSet::new(),
+        }
+    }
+
+    fn within(&mut self, span: Duration) -> Time {
+        self.now + span.mul_f64(self.rng.random())
+    }
+
+    fn send(&mut self, news: impl FnOnce(&mut Tracker, Time) + 'static) {
+        let at = self.within(Duration::from_secs(1));
+        self.due.push((at, Due::News(Box::new(news))));
+    }
+
+    fn truth(&self, id: &OrderId) -> Option<Report> {
+        Some(self.held.get(id)?.last()?.1.clone())
+    }
+
+    fn visible(&self, id: &OrderId) -> Option<Report> {
+        Some(self.held.get(id)?.iter().take_while(|(from, _)| *from <= self.now).last()?.1.clone())
+    }
+
+    fn publish(&mut self, id: &OrderId, mut report: Report) {
+        let from = self.within(LAG);
+        self.held.entry(id.clone()).or_default().push((from, report.clone()));
+        report.fills = report.fills.pop().into_iter().collect();
+        for _ in 0..if self.live { self.rng.random_range(0..3) } else { 0 } {
+            let report = report.clone();
+            self.send(move |tracker, now| _ = tracker.handle_report(report, now));
+        }
+    }
+
+    fn place(&mut self, owner: usize) {
+        let id = OrderId(format!("ml{:032x}", self.placed_by.len()).into());
+        let saved = Saved {
+            order: NewOrder::limit(Side::Buy, "X", LOTS.into(), Decimal::ONE),
+            credential: "main".into(),
+            placed: Timestamp::UNIX_EPOCH,
+            sent_by: self.now,
+            venue_id: None,
+            acknowledged: BTreeSet::new(),
+        };
+        self.journal.insert(id.clone(), (owner, entry(&id, &saved, true).body));
+        self.placed_by.insert(id.clone(), owner);
+        self.tracker.handle_new(id.clone(), owner, saved, false);
+        let fate = self.rng.random_range(0..10);
+        if fate > 1 {
+            let at = self.within(TRAVEL);
+            self.due.push((at, Due::Arrival(id.clone(), fate > 4)));
+        }
+        if fate <= 4 {
+            let error = if fate == 0 { NotSent::Halted.into() } else { lost() };
+            self.send(move |tracker, now| tracker.handle_placed(&id, Err(error), now));
+        }
+    }
+
+    fn arrive(&mut self, id: OrderId, answered: bool) {
+        let report = Report {
+            symbol: "X",
+            id: self.held.len().to_string(),
+            client_id: Some(id.to_string()),
+            side: Side::Buy,
+            size: None,
+            price: None,
+            state: OrderState::Open,
+            filled: Decimal::ZERO,
+            fills: Vec::new(),
+        };
+        self.publish(&id, report.clone());
+        if answered {
+            self.send(move |tracker, now| tracker.handle_placed(&id, Ok(report), now));
+        }
+    }
+
+    fn trade(&mut self) {
+        let Some(id) = self.held.keys().choose(&mut self.rng).cloned() else { return };
+        let Some(mut report) = self.truth(&id).filter(|report| !report.state.is_final()) else { return };
+        let (number, one) = (report.fills.len().to_string(), Decimal::ONE);
+        report.fills.push(Execution {
+            id: number,
+            price: one,
+            size: one,
+            fee: None,
+            time: Timestamp::UNIX_EPOCH,
+        });
+        report.filled += one;
+        report.state = if report.fills.len() == LOTS { OrderState::Filled } else { OrderState::Open };
+        self.publish(&id, report);
+    }
+
+    fn carry_out(&mut self, step: Step) {
+        let answered = self.rng.random_bool(0.8);
+        match step {
+            Step::Tell { owner, events } => self.owners[owner].inbox.extend(events),
+            Step::Replay { owner, events } => {
+                let is_told =
+                    |id| events.iter().any(|event| matches!(event, Event::Order(order) if order.id == id));
+                for (id, _) in self.placed_by.iter().filter(|(_, by)| **by == owner) {
+                    assert!(self.ends.contains_key(id) || is_told(id.clone()), "{id} was not handed over");
+                }
+                (self.owners[owner].inbox, self.owners[owner].recovering) = (events.into(), false);
+            }
+            Step::Save { owner, entry } => {
+                self.unsynced.push((OrderId(entry.id.into()), Some((owner, entry.body))))
+            }
+            Step::Forget { id, .. } => self.unsynced.push((id, None)),
+            Step::Withdraw(_) => {}
+            Step::Query { id, asked, .. } => {
+                let result = if answered { Ok(self.visible(&id)) } else { Err(lost()) };
+                self.send(move |tracker, now| tracker.handle_queried(&id, result, asked, now));
+            }
+            Step::Cancel { id, .. } => {
+                let open = self
+                    .truth(&id)
+                    .filter(|report| !report.state.is_final() && (answered || self.rng.random()));
+                open.iter().for_each(|open| {
+                    self.publish(&id, Report { state: OrderState::Cancelled, ..open.clone() })
+                });
+                // As on Upbit, the reply shows the order as still open.
+                let result = if answered { Ok(open) } else { Err(lost()) };
+                self.send(move |tracker, now| tracker.handle_cancelled(&id, result, now));
+            }
+            Step::Sweep { expected, .. } => {
+                let open = self
+                    .held
+                    .keys()
+                    .filter_map(|id| self.visible(id))
+                    .filter(|report| !report.state.is_final());
+                let listed =
+                    answered.then(|| open.map(|report| Report { fills: Vec::new(), ..report }).collect());
+                self.send(move |tracker, now| tracker.handle_swept(expected, listed, now));
+            }
+        }
+    }
+
+    fn consume(&mut self, owner: usize) {
+        while !self.owners[owner].recovering
+            && self.rng.random_bool(0.7)
+            && let Some(event) = self.owners[owner].inbox.pop_front()
+        {
+            match &event {
+                Event::Fill(fill) => {
+                    assert_eq!(self.placed_by[&fill.order], owner);
+                    assert!(
+                        self.fills.insert((fill.order.clone(), fill.id.clone())) || fill.replayed,
+                        "{fill:?} came twice"
+                    );
+                }
+                Event::Order(order) => {
+                    let before = self.owners[owner].states.insert(order.id.clone(), order.state);
+                    let onward = |before| {
+                        before == OrderState::Unknown
+                            || (before == OrderState::Open && order.state != OrderState::Unknown)
+                    };
+                    assert!(before.is_none_or(onward), "{order:?} was {before:?}");
+                    if order.state.is_final() {
+                        let told = self.fills.iter().filter(|(id, _)| *id == order.id).count();
+                        let truth = self.truth(&order.id).map(|report| (report.state, report.fills.len()));
+                        assert_eq!(
+                            (order.state, told),
+                            truth.unwrap_or((OrderState::NotSent, 0)),
+                            "{order:?}"
+                        );
+                        self.ends.insert(order.id.clone(), order.state);
+                    }
+                }
+                _ => {}
+            }
+            self.tracker.handle_acknowledged(owner, &event);
+        }
+    }
+
+    fn restart(&mut self, owner: usize, adopted: Vec<(OrderId, Saved)>) {
+        (self.owners[owner].recovering, self.owners[owner].states) = (true, BTreeMap::new());
+        self.tracker.handle_recovery(owner, adopted, self.now);
+    }
+
+    fn kill(&mut self) {
+        (self.tracker, self.live) = (Tracker::new("venue", "main", SETTLE_AFTER), false);
+        self.unsynced.clear();
+        self.due.retain_mut(|(_, due)| match due {
+            Due::Arrival(_, answered) => {
+                *answered = false;
+                true
+            }
+            Due::News(_) => false,
+        });
+        for owner in 0..OWNERS {
+            let own = self.journal.iter().filter(|(_, (by, _))| *by == owner);
+            let adopted =
+                own.map(|(id, (_, body))| (id.clone(), serde_json::from_str(body).unwrap())).collect();
+            self.restart(owner, adopted);
+        }
+    }
+
+    fn act(&mut self) {
+        let owner = self.rng.random_range(0..OWNERS);
+        match self.rng.random_range(0..300) {
+            0..40 if !self.owners[owner].recovering => self.place(owner),
+            40..200 => self.trade(),
+            200..210 => {
+                let id = self.placed_by.keys().choose(&mut self.rng);
+                id.into_iter().for_each(|id| self.tracker.handle_cancel(id, self.now));
+            }
+            210..220 => {
+                self.live = !self.live;
+                self.tracker.handle_stream(self.live, self.now);
+            }
+            220 | 221 => self.restart(owner, Vec::new()),
+            222 => self.kill(),
+            _ => {}
+        }
+    }
+
+    fn tick(&mut self) {
+        self.now = self.now + TICK;
+        let now = self.now;
+        for (_, due) in self.due.extract_if(.., |(at, _)| *at <= now).collect::<Vec<_>>() {
+            match due {
+                Due::Arrival(id, answered) => self.arrive(id, answered),
+                Due::News(news) => news(&mut self.tracker, now),
+            }
+        }
+        self.tracker.poll(now).into_iter().for_each(|step| self.carry_out(step));
+        (0..OWNERS).for_each(|owner| self.consume(owner));
+        if self.rng.random() {
+            for (id, entry) in self.unsynced.drain(..) {
+                match entry {
+                    Some(entry) => self.journal.insert(id, entry),
+                    None => self.journal.remove(&id),
+                };
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        (0..1200).for_each(|_| self.tick());
+    }
+}
+
+#[test]
+fn every_order_and_fill_is_told_exactly_whatever_is_lost_late_or_repeated() {
+    let mut ends = Vec::new();
+    for seed in 0..100 {
+        println!("seed {seed}");
+        let mut world = World::new(seed);
+        for _ in 0..500 {
+            world.act();
+            world.tick();
+        }
+        world.settle();
+        for (id, owner) in &world.placed_by {
+            let truth = world.truth(id).map_or(OrderState::NotSent, |report| report.state);
+            assert_eq!(world.ends.get(id).or(world.owners[*owner].states.get(id)), Some(&truth), "{id}");
+        }
+        let traded: usize =
+            world.held.keys().filter_map(|id| world.truth(id)).map(|report| report.fills.len()).sum();
+        assert_eq!(world.fills.len(), traded);
+
+        // One cancel each is enough.
+        world.placed_by.keys().for_each(|id| world.tracker.handle_cancel(id, world.now));
+        world.settle();
+        assert_eq!((world.ends.len(), world.journal.len()), (world.placed_by.len(), 0));
+        ends.extend(world.ends.into_values());
+    }
+    for end in [OrderState::Filled, OrderState::Cancelled, OrderState::NotSent] {
+        assert!(ends.iter().filter(|state| **state == end).count() > 100, "too few were {end}");
+    }
+}

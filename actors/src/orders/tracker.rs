@@ -336,15 +336,16 @@ impl Tracker {
 
     fn finish_recoveries(&mut self, now: Time) {
         for (owner, give_up) in self.recovering.clone() {
-            let mut own: Vec<_> = self
-                .orders
-                .values_mut()
-                .filter(|tracked| tracked.owner == owner && !tracked.end_acknowledged && !tracked.held)
-                .collect();
-            if now < give_up && own.iter().any(|tracked| !tracked.confirmed && !tracked.is_final()) {
+            let is_own =
+                |tracked: &Tracked| tracked.owner == owner && !tracked.end_acknowledged && !tracked.held;
+            let mut current = self.current.iter().filter_map(|id| self.orders.get(id));
+            if now < give_up
+                && current.any(|tracked| is_own(tracked) && !tracked.confirmed && !tracked.is_final())
+            {
                 continue;
             }
             self.recovering.remove(&owner);
+            let mut own: Vec<_> = self.orders.values_mut().filter(|tracked| is_own(tracked)).collect();
             // What is still open comes first, so that a strategy knows of it before it reacts to an end.
             own.sort_by_key(|tracked| (tracked.is_final(), tracked.saved.placed));
             let events = own.into_iter().flat_map(|tracked| {

@@ -10,6 +10,7 @@ on_both_venues!(
     a_cancel_follows_an_order_that_is_in_flight_or_unknown,
     a_cancel_that_loses_to_a_fill_reports_the_fill,
     cancels_go_out_after_a_ban_and_not_during_it,
+    cancels_wait_out_a_throttle_in_silence,
     cancel_all_closes_more_than_twenty,
     lists_and_cancel_all_reach_past_three_hundred,
     cancel_all_keeps_to_its_symbol_and_outlasts_a_failed_bulk_call,
@@ -88,6 +89,20 @@ fn cancels_go_out_after_a_ban_and_not_during_it(venue: Venue) {
     assert_eq!(market.open(), 0);
     let refused = |request: &&sim::RequestRecord| request.method == "DELETE" && request.status == 418;
     assert!(market.sim.requests(venue).iter().filter(refused).count() <= 1);
+}
+
+fn cancels_wait_out_a_throttle_in_silence(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.listening("");
+    let ids: Vec<_> = (0..20).map(|_| trader.outcome(market.resting().deadline(secs(30)), Open).id).collect();
+    market.sim.force_throttle(venue, secs(3));
+    let poll = trader.balances(market.name());
+    eventually("the throttle is known", || !market.logs.lines("throttle").is_empty());
+    ids.iter().for_each(|id| trader.cancel(id));
+    ids.iter().for_each(|id| drop(trader.until(id, Cancelled)));
+    poll.wait().unwrap();
+    let score = market.sim.score(venue);
+    assert_eq!((market.open(), score.throttled, score.violations, score.banned), (0, 1, 0, 0));
 }
 
 /// Orders that the trader does not follow, as another program's would be.

@@ -83,10 +83,13 @@ fn order_place_says_unknown_when_it_cannot_find_out(venue: Venue) {
 
 fn an_order_is_not_sent_after_the_command_has_given_up(venue: Venue) {
     let market = market(venue, "");
-    assert_eq!(
-        outcome(&market, &(market.buy_command(98) + " --wait 0s")).1 == "not_sent",
-        market.held().is_empty()
-    );
+    assert_eq!(market.run("balances VENUE").0, 0);
+    // A slow journal keeps the order waiting for longer than the command does.
+    let trigger = "CREATE TRIGGER slow AFTER INSERT ON orders WHEN new.open BEGIN SELECT count(*) FROM \
+        (WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 300000) SELECT i FROM n); END";
+    market.database().execute_batch(trigger).unwrap();
+    assert_eq!(outcome(&market, &(market.buy_command(98) + " --wait 0s")), (3, "not_sent".into()));
+    assert_eq!(market.calls("POST"), 0);
 }
 
 #[cfg(unix)]

@@ -15,9 +15,11 @@ macro_rules! on_both_venues {
 mod cancelling;
 mod commands;
 mod faults;
+mod grid;
 mod journal;
 mod placing;
 mod rehearsal;
 mod safety;
+mod soak;
 mod streams;
 mod trader;

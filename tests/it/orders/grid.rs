@@ -1,0 +1,71 @@
+//! `examples/grid.rs`, as a real process.
+
+use super::trader::*;
+use crate::support::example;
+
+on_both_venues!(the_grid_survives_kill_9_without_doubling_its_orders, the_grid_runs_as_a_dry_run);
+
+fn market(venue: Venue, settings: impl Fn(&Market) -> String) -> Market {
+    let market = Market::new(venue);
+    let (name, symbol) = (market.name(), market.symbol());
+    let grid = format!(
+        "venue = \"{name}\"\nsymbol = \"{symbol}\"\nsize = \"{SIZE}\"\nspacing = \"0.05\"\nlevels = 3"
+    );
+    market.write(&format!("{}[strategies.grid]\n{grid}", settings(&market)));
+    market.sim.set_trade_rate(venue, symbol, 20.0).unwrap();
+    market
+}
+
+fn start(market: &Market) -> Process {
+    market.spawn(&example("grid"), "moorline.toml")
+}
+
+#[track_caller]
+fn until_said(grid: &Process, words: &str, times: usize) {
+    eventually(words, || grid.stdout().matches(words).count() >= times);
+}
+
+fn the_grid_survives_kill_9_without_doubling_its_orders(venue: Venue) {
+    let market = market(venue, |market| market.settings("timeout = \"100s\""));
+    // It dies without having heard of any of its orders, and the first queries deny them.
+    market.cut_stream();
+    market.sim.set_query_lag(venue, secs(2));
+    market.sim.set_order_faults(venue, &[(OrderFault::ExecutedThenSilent, 1.0)]);
+    let mut grid = start(&market);
+    eventually("three orders rest", || market.open() == 3);
+    grid.kill();
+    assert_eq!(grid.stdout(), "");
+
+    market.sim.set_order_faults(venue, &[]);
+    market.sim.set_query_lag(venue, ms(0));
+    market.sim.refuse_private_handshakes(venue, false);
+    let mut grid = start(&market);
+    until_said(&grid, "is open", 3);
+    grid.kill();
+
+    // Every level is tended in the turn that places this sell, so any double would come with it.
+    let highest = market.held().into_iter().max_by_key(|order| order.price).unwrap();
+    market.sim.set_price(venue, market.symbol(), market.price(96)).unwrap();
+    market.fill(&highest.id, None);
+    let grid = start(&market);
+    until_said(&grid, "level 1: sell", 1);
+    std::thread::sleep(ms(1500));
+    let sides: Vec<_> = market.held().iter().map(|order| order.side).collect();
+    assert_eq!(
+        (sides, market.open()),
+        (vec![sim::Side::Buy, sim::Side::Buy, sim::Side::Buy, sim::Side::Sell], 3)
+    );
+}
+
+fn the_grid_runs_as_a_dry_run(venue: Venue) {
+    let market = market(venue, |market| market.public(venue, "dry_run = true"));
+    let mut grid = start(&market);
+    until_said(&grid, "is open", 3);
+    market.sim.set_price(venue, market.symbol(), market.price(94)).unwrap();
+    until_said(&grid, "level 1: sell", 1);
+    market.sim.set_price(venue, market.symbol(), market.price(101)).unwrap();
+    until_said(&grid, "is filled", 2);
+    grid.kill();
+    until_said(&start(&market), "is open", 3);
+    assert_eq!((market.calls("POST"), market.held().len()), (0, 0));
+}
