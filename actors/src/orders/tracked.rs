@@ -20,7 +20,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// The longest wait between queries while an order is in doubt, and after that.
 const EAGER_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// "No such order" must be the answer this often in a row.
+/// "No such order" must be the answer this often.
 const DENIALS_NEEDED: u32 = 3;
 
 /// What the journal keeps of an order.
@@ -86,6 +86,9 @@ pub(super) struct Tracked {
     pub state: Option<OrderState>,
     error: Option<CallError>,
     fills: Vec<Execution>,
+    /// For an order from a dead process, the fills that this one has heard on its own stream. Any other may have
+    /// been told before, however late a trailing query brings it.
+    pub heard_live: Option<BTreeSet<String>>,
     /// The most that any report has said was filled, and the final state that one has given.
     reported_filled: Decimal,
     reported_end: Option<OrderState>,
@@ -115,6 +118,7 @@ impl Tracked {
             state: None,
             error: None,
             fills: Vec::new(),
+            heard_live: None,
             reported_filled: Decimal::ZERO,
             reported_end: None,
             told_fills: 0,
@@ -204,15 +208,16 @@ impl Tracked {
 
     /// A query that was asked at `asked` has come back without a report: `denied`, or it failed.
     pub fn not_found(&mut self, denied: bool, asked: Time, now: Time) {
-        self.denials = if denied { self.denials.saturating_add(1) } else { 0 };
-        let absent = self.denials >= DENIALS_NEEDED && asked >= self.doubt_until;
+        self.denials = self.denials.saturating_add(denied.into());
+        let absent = denied && self.denials >= DENIALS_NEEDED && asked >= self.doubt_until;
         // One that the venue once had and now denies stays unknown, and is not worth holding up a start for.
         self.confirmed |= absent;
         if absent && self.saved.venue_id.is_none() {
             self.failed(NotSent::NeverArrived.into(), Duration::ZERO, now);
         } else if !self.is_final() {
-            self.query
-                .again(if now < self.doubt_until + EAGER_RETRY { EAGER_RETRY } else { LONGEST_RETRY }, now);
+            // Once the venue answers, the end is a few queries away, however many have failed.
+            let in_doubt = now < self.doubt_until + EAGER_RETRY || (denied && !absent);
+            self.query.again(if in_doubt { EAGER_RETRY } else { LONGEST_RETRY }, now);
         }
     }
 
@@ -267,7 +272,7 @@ impl Tracked {
             size: fill.size,
             fee: fill.fee.clone(),
             time: fill.time,
-            replayed,
+            replayed: replayed || self.heard_live.as_ref().is_some_and(|live| !live.contains(&fill.id)),
         };
         let mut events: Vec<_> = untold.map(|untold| Event::Fill(Arc::new(fill(untold)))).collect();
         self.told_fills = self.fills.len();

@@ -200,11 +200,16 @@ impl Tracker {
         }
     }
 
-    /// Returns the owner, if the order is one of ours.
+    /// Takes news from the stream. Returns the owner, if the order is one of ours.
     pub fn handle_report(&mut self, report: Report, now: Time) -> Option<usize> {
         let id = self.identify(&report)?;
         let owner = self.orders.get(&id)?.owner;
-        self.with(&id, |tracked| tracked.apply(report, now));
+        self.with(&id, |tracked| {
+            if let Some(live) = &mut tracked.heard_live {
+                live.extend(report.fills.iter().map(|fill| fill.id.clone()));
+            }
+            tracked.apply(report, now);
+        });
         Some(owner)
     }
 
@@ -266,8 +271,9 @@ impl Tracker {
         let Some(listed) = listed else { return };
         let mut missing: BTreeSet<_> = expected.into_iter().collect();
         for report in listed {
-            self.identify(&report).map(|id| missing.remove(&id));
-            self.handle_report(report, now);
+            let Some(id) = self.identify(&report) else { continue };
+            missing.remove(&id);
+            self.with(&id, |tracked| tracked.apply(report, now));
         }
         for id in missing {
             self.with(&id, |tracked| {
@@ -319,7 +325,7 @@ impl Tracker {
             let doubt_until = saved.sent_by.min(now) + self.settle_after;
             self.orders.insert(id.clone(), Tracked::new(id.clone(), owner, saved));
             self.with(&id, |tracked| {
-                tracked.doubt_until = doubt_until;
+                (tracked.doubt_until, tracked.heard_live) = (doubt_until, Some(BTreeSet::new()));
                 tracked.query.by(now);
             });
         }
