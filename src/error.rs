@@ -16,6 +16,17 @@ pub enum Error {
     /// The state directory cannot be used.
     #[error(transparent)]
     State(#[from] StoreError),
+    /// A gateway's port cannot be opened.
+    #[error("the gateway of {venue} cannot listen on {address}: {cause}; is Moorline running already?")]
+    Gateway {
+        /// The venue's name in the settings.
+        venue: &'static str,
+        /// The address asked for.
+        address: std::net::SocketAddr,
+        /// What the system said.
+        #[source]
+        cause: std::io::Error,
+    },
     /// Two strategies have one name.
     #[error("two strategies are called {0:?}; names decide whose orders are whose, so give each its own")]
     DuplicateStrategy(String),

@@ -14,6 +14,8 @@ mod access;
 #[doc(hidden)]
 pub mod cli;
 mod error;
+#[cfg(feature = "gateway")]
+mod gateway;
 mod logs;
 mod runtime;
 mod settings;

@@ -75,6 +75,9 @@ impl Runtime {
         if let Some((name, _)) = strategies.iter().find(|(name, _)| !names.insert(name.to_lowercase())) {
             return Err(Error::DuplicateStrategy(name.clone()));
         }
+        #[cfg(feature = "gateway")]
+        let bound =
+            settings.gateways.into_iter().map(crate::gateway::Bound::open).collect::<Result<Vec<_>, _>>()?;
         let (store, journal) = store::open(&settings.state_dir)?;
         let venues: Vec<_> = settings.venues.iter().map(|venue| venue.name).collect();
         tracing::info!(event = "start", venues = venues.join(", "), state_dir = %settings.state_dir.display(), "starting");
@@ -84,8 +87,15 @@ impl Runtime {
         let (store, journal) = (Box::new(store), Box::new(journal));
         let mut hub =
             Hub::start(Setup { venues: settings.venues, store, journal, shares: settings.shares, resolver })?;
+        #[cfg(feature = "gateway")]
+        let gateways =
+            bound.into_iter().map(|bound| bound.serve(&hub, &settings.access)).collect::<Result<_, _>>()?;
         hub.start_strategies(strategies)?;
-        Ok(Running { hub })
+        Ok(Running {
+            #[cfg(feature = "gateway")]
+            gateways,
+            hub,
+        })
     }
 
     /// Runs until Ctrl-C or SIGTERM, and then stops in order. It logs to standard error unless a subscriber is set.
@@ -103,6 +113,9 @@ impl Runtime {
 /// A runtime that has started. Dropping it stops everything in order, and waits for that.
 #[must_use = "dropping it stops the runtime"]
 pub struct Running {
+    // Before the hub, so that bots' last writes are answered.
+    #[cfg(feature = "gateway")]
+    gateways: Vec<crate::gateway::Gateway>,
     hub: Hub,
 }
 
@@ -132,6 +145,13 @@ impl Running {
         self.hub.status()
     }
 
+    /// Where a venue's gateway listens: its common port, or with `bot` that bot's own. This is how to learn a port 0.
+    #[cfg(feature = "gateway")]
+    pub fn gateway(&self, venue: &str, bot: Option<&str>) -> Option<std::net::SocketAddr> {
+        let gateway = self.gateways.iter().find(|gateway| gateway.venue().eq_ignore_ascii_case(venue))?;
+        gateway.addresses.iter().find(|(_, owner)| owner.as_deref() == bot).map(|(address, _)| *address)
+    }
+
     /// The names of the running actors, such as `upbit/credential/ip` and `strategy/grid`.
     pub fn actors(&self) -> Vec<String> {
         self.hub.actors()
@@ -147,7 +167,7 @@ impl Running {
         self.stop_after(Signals::listen()?).await
     }
 
-    async fn stop_after(self, mut signals: Signals) -> Result<(), Error> {
+    pub(crate) async fn stop_after(self, mut signals: Signals) -> Result<(), Error> {
         let ending = tokio::select! {
             () = signals.next() => Ending::Asked,
             ending = self.hub.ending() => ending,

@@ -21,7 +21,7 @@ pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
     if !connect && settings.state_dir.exists() {
         store::open(&settings.state_dir)?;
     }
-    let running = connect.then(|| Runtime::new(settings.clone()).start()).transpose()?;
+    let running = connect.then(|| Runtime::new(settings.clone().without_ports()).start()).transpose()?;
     let client = running.as_ref().map(|running| running.client("(check)").0);
     let mut well = true;
     for venue in &settings.venues {

@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod orders;
 mod output;
+mod run;
 mod simulate;
 mod watch;
 
@@ -51,6 +52,8 @@ enum Command {
         #[arg(long)]
         connect: bool,
     },
+    /// Run the gateways and the admin page until stopped
+    Run,
     /// Print a feed
     Watch(watch::Watch),
     /// Place, cancel and list orders
@@ -113,7 +116,7 @@ impl SettingsFile {
                 listed.join(", ")
             )));
         }
-        Ok(Runtime::new(settings).start()?)
+        Ok(Runtime::new(settings.without_ports()).start()?)
     }
 }
 
@@ -139,6 +142,7 @@ async fn run(command: Command, file: SettingsFile) -> Outcome {
         Command::Demo { seconds } => demo::run(seconds, signals).await,
         Command::Init { venues } => init(&file, &venues),
         Command::Check { connect } => unless_interrupted(&mut signals, check::run(&file, connect)).await,
+        Command::Run => run::run(&file, signals).await,
         Command::Watch(watch) => watch.run(&file, signals).await,
         Command::Order(order) => order.run(&file, signals).await,
         Command::Balances(at) => at.balances(&file, signals).await,

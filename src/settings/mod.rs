@@ -1,6 +1,8 @@
 //! The settings file.
 
 mod access;
+#[cfg(feature = "gateway")]
+mod gateway;
 mod table;
 mod variables;
 pub(crate) mod venue;
@@ -37,6 +39,8 @@ pub struct Settings {
     pub(crate) state_dir: PathBuf,
     pub(crate) access: crate::access::Access,
     pub(crate) venues: Vec<VenueSetup>,
+    #[cfg(feature = "gateway")]
+    pub(crate) gateways: Vec<crate::gateway::GatewaySettings>,
     pub(crate) shares: HashMap<String, f64>,
     strategies: HashMap<String, serde_json::Value>,
 }
@@ -140,13 +144,29 @@ impl Document {
                     format_args!("there are none; add a table such as [venues.upbit], for any of: {kinds}"),
                 );
             }
-            let venue = |(name, table): (String, _)| venue::read(&name, table, &self.identity, &self.folder);
+            #[cfg(feature = "gateway")]
+            let mut gateways = Vec::new();
+            let venue = |(name, table): (String, _)| {
+                venue::read(&name, table, &self.identity, &self.folder, |_name, _kind, _table| {
+                    #[cfg(feature = "gateway")]
+                    return gateway::read(_name, _kind, _table, &access)
+                        .map(|gateway| gateways.push(gateway))
+                        .is_some();
+                    #[cfg(not(feature = "gateway"))]
+                    _table
+                        .text("gateway")
+                        .inspect(|_| _table.problem("gateway", "build with the feature `gateway` for this"))
+                        .is_some()
+                })
+            };
             Settings {
                 file: self.file.clone(),
                 state_dir: self.state_dir(root),
                 venues: venues.into_iter().filter_map(venue).collect(),
                 shares: by_lower_case_name(root.numbers("shares", 0.001..=1000.0)),
                 strategies: by_lower_case_name(root.free_tables("strategies")),
+                #[cfg(feature = "gateway")]
+                gateways,
                 access,
             }
         })
@@ -179,6 +199,15 @@ impl Settings {
     pub(crate) fn state_dir_of(path: &Path) -> Result<PathBuf, SettingsError> {
         let document = Document::open(path)?;
         document.read(|root| (document.state_dir(root), root.abandon()).0)
+    }
+
+    /// For a command that may run beside the process that has the ports.
+    #[cfg(feature = "cli")]
+    pub(crate) fn without_ports(mut self) -> Settings {
+        #[cfg(feature = "gateway")]
+        self.gateways.clear();
+        self.venues.iter_mut().for_each(|venue| venue.has_guests = false);
+        self
     }
 
     /// Where bans, spend and the order journal are kept.

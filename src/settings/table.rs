@@ -226,6 +226,15 @@ impl<'a> Table<'a> {
         self.each(key, |table, name, kind| Some(table.table_from(name, Some(kind))))
     }
 
+    /// A table of texts, whose names are the user's.
+    #[cfg(feature = "gateway")]
+    pub fn named_texts(&mut self, key: &'static str) -> Vec<(String, String)> {
+        self.each(key, |table, name, kind| match kind {
+            ValueKind::String(text) => table.expand(name, text.trim()),
+            other => table.wrong(name, &other, "text in quotes"),
+        })
+    }
+
     pub fn numbers(&mut self, key: &'static str, range: RangeInclusive<f64>) -> Vec<(String, f64)> {
         self.each(key, |table, name, kind| table.number_from(name, kind, &range))
     }

@@ -30,7 +30,14 @@ fn check_name(table: &Table<'_>, key: &str, name: &str) {
 }
 
 /// `file` identifies the settings, and relative paths begin in `folder`.
-pub(super) fn read(name: &str, mut table: Table<'_>, file: &str, folder: &Path) -> Option<VenueSetup> {
+/// `read_gateway` is given the venue's name and kind, and says whether it has a gateway.
+pub(super) fn read(
+    name: &str,
+    mut table: Table<'_>,
+    file: &str,
+    folder: &Path,
+    read_gateway: impl FnOnce(&'static str, &str, &mut Table<'_>) -> bool,
+) -> Option<VenueSetup> {
     let name = intern(&name.to_lowercase());
     check_name(&table, "kind", name);
     let kind_name = table.text("kind").unwrap_or_else(|| name.to_owned());
@@ -73,6 +80,7 @@ pub(super) fn read(name: &str, mut table: Table<'_>, file: &str, folder: &Path) 
         .for_each(|reason| table.problem("connections", reason));
     let roots = table.text("ca_file").map(|path| roots(&table, &folder.join(path))).unwrap_or_default();
     adjust(&mut table, &mut profile);
+    let has_guests = read_gateway(name, kind.name, &mut table);
 
     let addresses = addresses?;
     let record = format!("{} {}", kind.name, addresses.rest.replace("://localhost", "://127.0.0.1"));
@@ -87,7 +95,7 @@ pub(super) fn read(name: &str, mut table: Table<'_>, file: &str, folder: &Path) 
         roots,
         connections,
         dry_run,
-        has_guests: false,
+        has_guests,
         keys,
     })
 }

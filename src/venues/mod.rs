@@ -41,3 +41,13 @@ pub(crate) fn kind(name: &str) -> Option<&'static Kind> {
 pub(crate) fn kind_names() -> String {
     KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>().join(", ")
 }
+
+/// How the gateway answers as this kind of venue.
+#[cfg(feature = "gateway")]
+pub(crate) fn front(kind: &str) -> crate::gateway::MakeFront {
+    match kind {
+        "binance" => |setup, _| Box::new(binance::gateway::BinanceFront(setup)),
+        "upbit" => |setup, _| Box::new(upbit::gateway::UpbitFront(setup)),
+        _ => |_, _| Box::new(crate::gateway::plain::PermitsOnly),
+    }
+}

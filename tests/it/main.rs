@@ -3,6 +3,8 @@
 mod support;
 
 mod feeds;
+#[cfg(feature = "gateway")]
+mod gateway;
 mod limits;
 mod orders;
 mod runtime;

@@ -1,5 +1,9 @@
 //! Binance spot.
 
+#[cfg(feature = "gateway")]
+pub(super) mod gateway;
+#[cfg(feature = "gateway")]
+mod gateway_streams;
 mod market;
 mod orders;
 mod signing;

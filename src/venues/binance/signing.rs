@@ -14,11 +14,11 @@ use sha2::Sha256;
 use super::user_stream::UserStream;
 
 pub(super) struct ApiKey {
-    key: SecretString,
-    secret: Secret,
+    pub key: SecretString,
+    pub secret: Secret,
 }
 
-enum Secret {
+pub(super) enum Secret {
     Hmac(Hmac<Sha256>),
     Ed25519(Box<ed25519_dalek::SigningKey>),
     Rsa(Box<rsa::pkcs1v15::SigningKey<Sha256>>),

@@ -1,5 +1,9 @@
 //! Upbit Korea.
 
+#[cfg(feature = "gateway")]
+pub(super) mod gateway;
+#[cfg(feature = "gateway")]
+mod gateway_streams;
 mod market;
 mod message;
 mod orders;

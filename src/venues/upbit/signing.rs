@@ -12,8 +12,8 @@ use sha2::{Digest, Sha512};
 use super::stream::UpbitStream;
 
 pub(super) struct AccessKey {
-    key: SecretString,
-    secret: EncodingKey,
+    pub key: SecretString,
+    pub secret: EncodingKey,
 }
 
 #[derive(Serialize)]

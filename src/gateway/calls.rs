@@ -1,0 +1,106 @@
+//! A bot's REST call, from its arrival to its answer. This runs on the venue's thread.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use moorline_actors::hub::KeySetup;
+use moorline_actors::relay::{Forward, Passage, Sending};
+use moorline_actors::venue::{Action, Wire};
+use moorline_actors::{CallError, NotSent};
+
+use super::Gate;
+use super::front::{Claim, Incoming, Proof, Reply, Snag, refusal};
+use super::names::Badge;
+
+/// The part of a caller's time window that is left for the way to the venue.
+const TRAVEL: Duration = Duration::from_millis(250);
+
+impl Gate {
+    pub(super) fn refuse(&self, snag: Snag, why: impl std::fmt::Display) -> Reply {
+        refusal(&*self.front, snag, why)
+    }
+
+    pub(super) fn wait_for(&self, action: Action) -> Duration {
+        if may_repeat(action) { self.settings.read_wait } else { self.settings.order_wait }
+    }
+
+    pub(super) async fn answer(&self, passage: Passage, badge: Badge, call: Incoming) -> Reply {
+        let now = passage.venue_time();
+        let Claim { request, proof, lapses } = match self.front.read(&call, now) {
+            Ok(claim) => claim,
+            Err(reply) => return reply,
+        };
+        let price = self.relay.setup().profile.price(&request);
+        let (action, reads) = (price.action, price.action == Action::Read);
+        let caller = self.names.of(&badge, &proof);
+        let is_public = reads && !price.signed && price.route.is_some();
+        let is_plain = call.body.is_empty() && call.headers.iter().all(|(name, _)| *name == "content-type");
+        let as_it_came = Sending::AsItCame(call.wire());
+        let (key, sending) = match proof {
+            Proof::None if price.signed => {
+                return self.refuse(Snag::Unproven, "this call needs a key, and has none");
+            }
+            Proof::Named(_) if !reads => return self.refuse(Snag::Unproven, "this call is not signed"),
+            Proof::None if is_plain => (None, Sending::Shared),
+            Proof::None => (None, as_it_came),
+            Proof::Foreign(_) => (Some(Arc::new(KeySetup::guest())), as_it_came),
+            Proof::Renewable(key) if reads && !is_public => {
+                (Some(key), Sending::Signed(Box::new(move |wire| keep_options(wire, &call))))
+            }
+            Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key) => (Some(key), as_it_came),
+        };
+        let mut wait = self.wait_for(action);
+        if let (Some(lapses), Sending::AsItCame(_)) = (lapses, &sending) {
+            let left = Duration::try_from(lapses.duration_since(now)).unwrap_or_default();
+            wait = wait.min(left - TRAVEL.min(left / 2));
+        }
+        let request = if key.is_some() { request.signed() } else { request };
+        let reply =
+            match passage.forward(Forward { caller, key, request: request.deadline(wait) }, sending).await {
+                Ok(response) => Reply::from(response),
+                Err(error) => self.explain(&error, action),
+            };
+        // Upbit's own SDK sends an order again after any 5xx, unless it is told this.
+        if !may_repeat(action) && (reply.status >= 500 || matches!(reply.status, 408 | 409)) {
+            return reply.header("x-should-retry", false);
+        }
+        reply
+    }
+
+    fn explain(&self, error: &CallError, action: Action) -> Reply {
+        let snag = match error {
+            CallError::Unknown(_) | CallError::BadReply(_) => Snag::Unknown,
+            _ if !may_repeat(action) => Snag::NotSent,
+            _ if let Some(wait) = come_back_in(error) => Snag::Throttled(wait),
+            CallError::NotSent(NotSent::Forbidden(_) | NotSent::Invalid(_) | NotSent::NeverFits { .. }) => {
+                Snag::Invalid
+            }
+            _ => Snag::Unreachable,
+        };
+        self.refuse(snag, error)
+    }
+}
+
+/// Whether a client does no harm by sending the call again.
+fn may_repeat(action: Action) -> bool {
+    matches!(action, Action::Read | Action::Cancel)
+}
+
+/// How long to wait, if quota is all that was lacking.
+pub(super) fn come_back_in(error: &CallError) -> Option<Duration> {
+    match error {
+        CallError::NotSent(NotSent::Deadline { retry_in }) | CallError::Throttled { retry_in, .. } => {
+            Some(*retry_in)
+        }
+        CallError::NotSent(NotSent::QueueFull(_)) => Some(Duration::ZERO),
+        _ => None,
+    }
+}
+
+/// Adds the caller's headers that signing does not set, such as Binance's unit of time.
+fn keep_options(mut wire: Wire, call: &Incoming) -> Wire {
+    let options = call.headers.iter().filter(|(name, _)| wire.headers.iter().all(|(ours, _)| ours != name));
+    let options: Vec<_> = options.cloned().collect();
+    wire.headers.extend(options);
+    wire
+}

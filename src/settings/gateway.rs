@@ -1,0 +1,48 @@
+//! A venue's `gateway` address and its `bots` table.
+
+use std::time::Duration;
+
+use super::access::listen_address;
+use super::table::Table;
+use crate::access::Access;
+use crate::gateway::{GatewaySettings, names};
+use crate::venues;
+
+const TENTH: Duration = Duration::from_millis(100);
+const HALF_MINUTE: Duration = Duration::from_secs(30);
+const TEN_MINUTES: Duration = Duration::from_secs(600);
+const LONGEST_ORDER_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) fn read(
+    venue: &'static str,
+    kind: &str,
+    table: &mut Table<'_>,
+    access: &Access,
+) -> Option<GatewaySettings> {
+    let (common, has_options) = (table.text("gateway"), table.has("bots"));
+    let mut ports = Vec::from_iter(
+        common.and_then(|text| Some((listen_address(table, "gateway", &text, access)?, None))),
+    );
+    let mut bots = table.table("bots");
+    for (bot, text) in bots.named_texts("ports") {
+        let key = format!("ports.{bot}");
+        if !names::is_usable(&bot) {
+            bots.problem(&key, "a bot's name is 1 to 40 letters, digits, `-` and `_`");
+        }
+        ports.extend(
+            listen_address(&bots, &key, &text, access).map(|address| (address, Some(bot.to_lowercase()))),
+        );
+    }
+    let settings = GatewaySettings {
+        venue,
+        front: venues::front(kind),
+        read_wait: bots.duration("read_wait", TENTH..=TEN_MINUTES).unwrap_or(HALF_MINUTE),
+        order_wait: bots.duration("order_wait", TENTH..=LONGEST_ORDER_WAIT).unwrap_or(LONGEST_ORDER_WAIT),
+        stream_wait: bots.duration("stream_wait", TENTH..=TEN_MINUTES).unwrap_or(HALF_MINUTE),
+        ports,
+    };
+    if has_options && settings.ports.is_empty() {
+        table.problem("bots", "it has no effect without a port; add gateway = \"127.0.0.1:8101\"");
+    }
+    Some(settings).filter(|settings| !settings.ports.is_empty())
+}

@@ -1,0 +1,250 @@
+//! Binance's two sockets, both as bots see them and as they are carried to the venue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use actix_web::web::Bytes;
+use jiff::Timestamp;
+use moorline_actors::hub::VenueSetup;
+use moorline_actors::relay::{Raw, Source, Speaker, Wish};
+use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Signal, Topic};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::gateway::{Fault, known_key, verify};
+use super::stream::MarketStream;
+use super::user_stream::UserStream;
+use crate::gateway::front::{Conversation, Step, members};
+use crate::venues::json::undecodable;
+
+const USER_DATA: &str = "userData";
+
+/// What either side sends on either socket.
+#[derive(Default, Deserialize)]
+struct Envelope<'a> {
+    #[serde(default)]
+    id: Value,
+    #[serde(default)]
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    stream: Option<std::borrow::Cow<'a, str>>,
+    #[serde(borrow, alias = "event")]
+    data: Option<&'a RawValue>,
+}
+
+/// The shared market socket.
+struct Markets;
+
+impl Protocol for Markets {
+    fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
+        MarketStream.command(id, wanted, asked)
+    }
+
+    fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
+        let envelope: Envelope<'_> = serde_json::from_slice(message).map_err(undecodable)?;
+        match envelope.stream.as_deref().zip(envelope.data) {
+            Some(("!serverShutdown", _)) => out.signals.push(Signal::Shutdown),
+            Some((name, data)) => {
+                let raw = out.symbol(name.as_bytes()).map(|topic| Raw::news(topic, data.get().as_bytes()));
+                out.items.extend(raw.map(|raw| Item::Raw(Box::new(raw))));
+            }
+            // A refusal counts too: one bot's bad name must not cost the others their socket.
+            None => out.signals.extend(envelope.id.as_u64().map(Signal::Ack)),
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct MarketSocket {
+    combined: bool,
+    streams: BTreeSet<String>,
+    first: Vec<String>,
+}
+
+fn is_stream(name: &str) -> bool {
+    let allowed = |c: char| c.is_alphanumeric() || "@!_+-:.".contains(c);
+    name.contains(['@', '!']) && name.len() <= 100 && name.chars().all(allowed)
+}
+
+impl MarketSocket {
+    /// `names` are those in the URL. ccxt puts a number there, which names nothing.
+    pub fn new(names: &str, combined: bool) -> MarketSocket {
+        let first = names.split('/').filter(|name| is_stream(name)).map(str::to_owned).collect();
+        MarketSocket { combined, streams: BTreeSet::new(), first }
+    }
+
+    fn join(&mut self, names: Vec<String>) -> Vec<Step> {
+        let source = Source { name: "bots".into(), key: None, speaker: Arc::new(|_| Ok(Box::new(Markets))) };
+        let wish = |topic| Wish { source: source.clone(), topic, private: false, snapshots: false };
+        let new = names.into_iter().filter(|name| self.streams.insert(name.clone()));
+        new.map(|name| Step::Join(name.clone(), wish(name))).collect()
+    }
+}
+
+impl Conversation for MarketSocket {
+    fn begin(&mut self) -> Vec<Step> {
+        let first = std::mem::take(&mut self.first);
+        self.join(first)
+    }
+
+    fn hear(&mut self, text: &str, _: Timestamp) -> Vec<Step> {
+        let Ok(Envelope { id, method, params, .. }) = serde_json::from_str(text) else {
+            return vec![Step::Say(json!({ "code": 3, "msg": "Invalid JSON" }).to_string())];
+        };
+        let params = params.map_or("[]", RawValue::get);
+        let names = serde_json::from_str::<Vec<String>>(params)
+            .ok()
+            .filter(|names| names.iter().all(|name| is_stream(name)));
+        let (mut steps, result) = match (method.as_str(), names, serde_json::from_str::<(&str, bool)>(params))
+        {
+            ("SUBSCRIBE", Some(names), _) => (self.join(names), Value::Null),
+            ("UNSUBSCRIBE", Some(names), _) => (
+                names.into_iter().filter(|name| self.streams.remove(name)).map(Step::Leave).collect(),
+                Value::Null,
+            ),
+            ("LIST_SUBSCRIPTIONS", ..) => (Vec::new(), json!(self.streams)),
+            ("GET_PROPERTY", ..) => (Vec::new(), self.combined.into()),
+            ("SET_PROPERTY", _, Ok(("combined", combined))) => {
+                self.combined = combined;
+                (Vec::new(), Value::Null)
+            }
+            _ => {
+                return vec![Step::Say(
+                    json!({ "error": { "code": 2, "msg": "Invalid request" }, "id": id }).to_string(),
+                )];
+            }
+        };
+        steps.push(Step::Say(json!({ "result": result, "id": id }).to_string()));
+        steps
+    }
+
+    fn pass(&mut self, label: &str, message: Bytes, _: bool) -> Option<Bytes> {
+        let wrapped =
+            || [b"{\"stream\":\"", label.as_bytes(), b"\",\"data\":", &message, b"}"].concat().into();
+        Some(if self.combined { wrapped() } else { message })
+    }
+}
+
+/// An account's socket: the usual subscription, with its events left as they came.
+struct Account(Box<dyn Protocol>);
+
+impl Protocol for Account {
+    fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
+        Command { removes: asked.difference(wanted).copied().collect(), ..self.0.command(id, wanted, asked) }
+    }
+
+    fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
+        #[derive(Deserialize)]
+        struct Kind<'a> {
+            e: &'a str,
+        }
+        let event = serde_json::from_slice::<Envelope<'_>>(message).map_err(undecodable)?.data;
+        match event.map(|event| (event, serde_json::from_str(event.get()).map_or("", |Kind { e }| e))) {
+            Some((_, "serverShutdown")) => out.signals.push(Signal::Shutdown),
+            Some((_, "eventStreamTerminated")) | None => return self.0.decode(message, out),
+            Some((event, _)) => {
+                out.items.push(Item::Raw(Box::new(Raw::news(USER_DATA, event.get().as_bytes()))))
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct UserSocket {
+    setup: Arc<VenueSetup>,
+    /// The API key of each subscription, by its id.
+    subscriptions: BTreeMap<u64, String>,
+    next: u64,
+}
+
+impl UserSocket {
+    pub fn new(setup: Arc<VenueSetup>) -> UserSocket {
+        UserSocket { setup, subscriptions: BTreeMap::new(), next: 0 }
+    }
+
+    fn subscribe(&mut self, params: &str, now: Timestamp) -> Result<(Vec<Step>, Value), Fault> {
+        let (mut sorted, as_sent) =
+            (members(params), serde_json::from_str::<Value>(params).unwrap_or_default());
+        sorted.sort();
+        let name = as_sent["apiKey"]
+            .as_str()
+            .ok_or((-1102, "Mandatory parameter 'apiKey' was not sent."))?
+            .to_owned();
+        let source = match known_key(&self.setup, &name) {
+            Some((key, signer)) => {
+                let signed = sorted.iter().filter(|(name, _)| name != "signature");
+                let payload =
+                    signed.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&");
+                verify(signer, &payload, &sorted, now)?;
+                Source::of_key(key, |ours| Box::new(Account(ours)))
+            }
+            None => {
+                let speaker: Speaker = Arc::new(move |_| {
+                    Ok(Box::new(Account(Box::new(UserStream { params: as_sent.clone() }))))
+                });
+                Source::of_guest(speaker)
+            }
+        };
+        if self.subscriptions.values().any(|known| *known == name) {
+            return Err((-2035, "User Data Stream subscription already active."));
+        }
+        let id = self.next;
+        self.next += 1;
+        self.subscriptions.insert(id, name);
+        let wish = Wish { source, topic: USER_DATA.into(), private: true, snapshots: false };
+        Ok((vec![Step::Join(id.to_string(), wish)], json!({ "subscriptionId": id })))
+    }
+
+    fn unsubscribe(&mut self, params: &str, now: Timestamp) -> Result<(Vec<Step>, Value), Fault> {
+        let only = serde_json::from_str::<Value>(params).unwrap_or_default()["subscriptionId"].as_u64();
+        let mut steps = Vec::new();
+        for (id, _) in self.subscriptions.extract_if(.., |id, _| only.is_none_or(|only| only == *id)) {
+            let event = json!({ "e": "eventStreamTerminated", "E": now.as_millisecond() });
+            steps.extend([
+                Step::Leave(id.to_string()),
+                Step::Say(json!({ "subscriptionId": id, "event": event }).to_string()),
+            ]);
+        }
+        if steps.is_empty() {
+            Err((-2036, "User Data Stream subscription not active."))
+        } else {
+            Ok((steps, json!({})))
+        }
+    }
+}
+
+impl Conversation for UserSocket {
+    fn hear(&mut self, text: &str, now: Timestamp) -> Vec<Step> {
+        let Envelope { id, method, params, .. } = serde_json::from_str(text).unwrap_or_default();
+        let params = params.map_or("{}", RawValue::get);
+        let outcome = match method.trim_start_matches("v3/") {
+            "userDataStream.subscribe.signature" => self.subscribe(params, now),
+            "userDataStream.unsubscribe" => self.unsubscribe(params, now),
+            "session.subscriptions" => Ok((
+                Vec::new(),
+                self.subscriptions.keys().map(|id| json!({ "subscriptionId": id })).collect(),
+            )),
+            "ping" => Ok((Vec::new(), json!({}))),
+            "time" => Ok((Vec::new(), json!({ "serverTime": now.as_millisecond() }))),
+            "" => Err((-1135, "Invalid JSON Request")),
+            _ => Err((
+                -1020,
+                "Moorline: this socket serves userDataStream.subscribe.signature; send other calls by REST",
+            )),
+        };
+        let (mut steps, reply) = match outcome {
+            Ok((steps, result)) => (steps, json!({ "id": id, "status": 200, "result": result })),
+            Err((code, msg)) => {
+                (Vec::new(), json!({ "id": id, "status": 400, "error": { "code": code, "msg": msg } }))
+            }
+        };
+        steps.push(Step::Say(reply.to_string()));
+        steps
+    }
+
+    fn pass(&mut self, label: &str, message: Bytes, _: bool) -> Option<Bytes> {
+        Some([b"{\"subscriptionId\":", label.as_bytes(), b",\"event\":", &message, b"}"].concat().into())
+    }
+}

@@ -1,0 +1,1 @@
+//! Other bots, through the gateway.
