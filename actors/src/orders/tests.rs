@@ -24,11 +24,13 @@ const SETTLE_AFTER: Duration = Duration::from_secs(5);
 const LOTS: usize = 3;
 const OWNERS: usize = 2;
 
+type News = Box<dyn FnOnce(&mut Tracker, Time)>;
+
 enum Due {
     /// An order reaches the venue, and whether that is answered.
     Arrival(OrderId, bool),
     /// Lost if the process dies first.
-    News(Box<dyn FnOnce(&mut Tracker, Time)>),
+    News(News),
 }
 
 #[derive(Default)]
