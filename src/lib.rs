@@ -31,14 +31,21 @@ pub use moorline_actors::store::StoreError;
 pub use moorline_actors::{
     Amount, Balance, Book, CallError, Candle, Channel, Client, Context, Crashes, Event, Events, FeedChange,
     FeedError, FeedState, Fill, Gap, Instrument, Interval, Latest, Level, Levels, NewOrder, NotSent, Order,
-    OrderId, OrderKind, OrderState, Pending, Permit, Quota, Quote, Refusal, Request, Response, Side, Source,
-    Status, Strategy, Ticker, TimeInForce, Timer, Trade, UnknownChannel, port,
+    OrderId, OrderKind, OrderState, Pending, Permit, Quota, Quote, RawMessage, Refusal, Request, Response,
+    Side, Source, Status, Strategy, Ticker, TimeInForce, Timer, Trade, UnknownChannel, port,
 };
 #[cfg(feature = "sim")]
 pub use moorline_sim as sim;
 pub use runtime::{Running, Runtime};
 pub use rust_decimal::Decimal;
 pub use settings::{Settings, SettingsError};
+
+/// What a venue of your own implements. `examples/own_venue.rs` is one.
+pub mod venue {
+    pub use moorline_actors::venue::*;
+
+    pub use crate::venues::{Build, Kind};
+}
 
 /// What most strategies need: `use moorline::prelude::*`.
 pub mod prelude {

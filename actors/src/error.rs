@@ -33,6 +33,9 @@ pub enum CallError {
     /// The venue may or may not have acted on it. A write is never sent again.
     #[error("outcome unknown: {0}; ask the venue what happened before you send a write again")]
     Unknown(String),
+    /// An order's reply was lost, and it cannot be told from others like it. These are their ids at the venue.
+    #[error("ambiguous: it may be any of the venue's orders {}, or none; check them, and do not place it again", .0.join(", "))]
+    Ambiguous(Vec<String>),
     /// A read failed each time that it was tried.
     #[error("gave up after {attempts} attempts; the last was {last}")]
     RetriesExhausted {
@@ -99,6 +102,12 @@ pub enum NotSent {
     /// No connection could be made.
     #[error("cannot reach the venue: {0}")]
     Unreachable(String),
+    /// The call needs an access token, and there is none.
+    #[error("there is no access token: {0}")]
+    NoToken(String),
+    /// The venue does not offer it.
+    #[error("this venue does not offer {0}")]
+    Unsupported(&'static str),
     /// It was cancelled while it waited.
     #[error("cancelled before its turn")]
     Withdrawn,

@@ -59,7 +59,7 @@ pub struct Trade {
     pub venue: &'static str,
     /// The instrument.
     pub symbol: &'static str,
-    /// The venue's id. Not every venue's ids are in order.
+    /// The venue's id. Not every venue's ids are in order, and where there are none it is the sequence.
     pub id: u64,
     /// The price.
     pub price: Decimal,
@@ -158,6 +158,19 @@ pub struct Candle {
     pub source: Source,
 }
 
+/// A message from a venue that is not decoded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RawMessage {
+    /// The venue's name in the settings.
+    pub venue: &'static str,
+    /// The subscription that it belongs to.
+    pub symbol: &'static str,
+    /// The message, text or binary.
+    pub data: Vec<u8>,
+    /// When we received it.
+    pub received: Timestamp,
+}
+
 /// Whether a subscription's data can be trusted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FeedState {
@@ -229,6 +242,8 @@ pub enum Event {
     Order(Arc<Order>),
     /// An order traded.
     Fill(Arc<Fill>),
+    /// A message on the channel `raw`.
+    Raw(Arc<RawMessage>),
 }
 
 impl actix::Message for Event {
@@ -248,6 +263,7 @@ impl Event {
             Event::Gap(gap) => (gap.venue, gap.channel, gap.symbol),
             Event::Order(order) => (order.venue, Channel::Orders, order.symbol),
             Event::Fill(fill) => (fill.venue, Channel::Orders, fill.symbol),
+            Event::Raw(raw) => (raw.venue, Channel::Raw, raw.symbol),
         };
         (venue, Topic { channel, symbol })
     }

@@ -123,7 +123,7 @@ impl Queue {
                     (None, event)
                 }
                 Event::Candle(candle) if candle.closed => (Some(Kept::Gap), Event::gap(venue, topic)),
-                Event::Trade(_) => (Some(Kept::Gap), Event::gap(venue, topic)),
+                Event::Trade(_) | Event::Raw(_) => (Some(Kept::Gap), Event::gap(venue, topic)),
                 Event::Gap(_) => (Some(Kept::Gap), event),
                 Event::Feed(_) => (Some(Kept::State), event),
                 _ if topic.channel == Channel::Orders => (None, event),

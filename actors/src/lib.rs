@@ -13,9 +13,11 @@ mod error;
 mod event;
 mod events;
 mod feed;
+mod hours;
 pub mod hub;
 mod inbox;
 mod limit;
+mod login;
 mod orders;
 mod permit;
 mod pipeline;
@@ -31,6 +33,7 @@ mod strategy;
 mod supervisor;
 mod telemetry;
 mod time;
+mod token;
 mod topic;
 mod transport;
 pub mod venue;
@@ -38,7 +41,9 @@ pub mod venue;
 pub use book::{Book, Level, Levels};
 pub use client::{Client, Pending};
 pub use error::{CallError, FeedError, NotSent, Refusal};
-pub use event::{Candle, Event, FeedChange, FeedState, Gap, Latest, Quote, Side, Source, Ticker, Trade};
+pub use event::{
+    Candle, Event, FeedChange, FeedState, Gap, Latest, Quote, RawMessage, Side, Source, Ticker, Trade,
+};
 pub use events::Events;
 pub use orders::{
     Amount, Balance, Fill, Instrument, NewOrder, Order, OrderId, OrderKind, OrderState, TimeInForce,

@@ -13,6 +13,7 @@ use bytes::BytesMut;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared};
 use jiff::Timestamp;
+use secrecy::ExposeSecret;
 use tokio::sync::{Notify, watch};
 
 use crate::backoff::doubling;
@@ -24,7 +25,7 @@ use crate::profile::{Action, Price};
 use crate::request::{Request, Response, Wire, excerpt};
 use crate::time::Time;
 use crate::transport::{Failure, Transport};
-use crate::venue::{Protocol, Verdict};
+use crate::venue::{Protocol, Token, Verdict};
 
 const READ_ATTEMPTS: u32 = 3;
 const READ_DEADLINE: Duration = Duration::from_secs(60);
@@ -59,6 +60,11 @@ pub(crate) struct Pipeline {
     /// By account; `None` is the IP.
     pub credentials: HashMap<Option<&'static str>, Addr<Credential>>,
     pub clock_doubted: Notify,
+    /// How far the venue's clock was ahead of ours in its last reply, where orders are matched by their time.
+    pub clock_lead: std::cell::Cell<jiff::SignedDuration>,
+    pub store: crate::store::Worker<dyn crate::store::Store>,
+    pub tokens: crate::token::Tokens,
+    pub trunks: crate::connection::Trunks,
     pub parties: RefCell<HashMap<PartyKey, Weak<Party>>>,
 }
 
@@ -77,6 +83,8 @@ pub struct Rest {
     pub(crate) read_lane: Lane,
     pub(crate) read_deadline: Duration,
     pub(crate) discovers: bool,
+    /// Whether its call is the one that vets a key, and so cannot wait for that.
+    pub(crate) vets: bool,
     pacer: Option<Rc<Pacer>>,
     /// For another program's call: puts its words in place of ours.
     pub(crate) rewrite: Option<Rc<dyn Fn(Wire) -> Wire>>,
@@ -93,6 +101,7 @@ impl Rest {
             read_lane: Lane::Read,
             read_deadline: READ_DEADLINE,
             discovers: false,
+            vets: false,
             pacer: None,
             rewrite: None,
             speaker: None,
@@ -121,8 +130,16 @@ impl Rest {
         self.pipeline.ledger.venue_time()
     }
 
+    /// How far the venue's clock is ahead of this host's, by its last reply, if its orders have no client ids.
+    pub fn clock_lead(&self) -> jiff::SignedDuration {
+        self.pipeline.clock_lead.get()
+    }
+
     /// Sends a call. A read is tried up to three times; a write is sent at most once.
     pub async fn send(&self, request: Request) -> Result<Response, CallError> {
+        if self.pipeline.setup.addresses.rest.is_empty() {
+            return Err(NotSent::Unsupported("calls, only permits to make them yourself").into());
+        }
         let (price, call) = self.prepare(&request)?;
         if price.action != Action::Read {
             return self.write(request, price.signed, &call, pending()).await;
@@ -165,7 +182,7 @@ impl Rest {
         Ok((price, call))
     }
 
-    fn call(&self, price: &Price, lane: Lane, wait: Duration) -> Call {
+    pub(crate) fn call(&self, price: &Price, lane: Lane, wait: Duration) -> Call {
         let account = self.key.as_ref().filter(|_| price.signed).map(|key| key.scope());
         Call {
             caller: self.caller,
@@ -203,8 +220,8 @@ impl Rest {
     ) -> Result<Response, CallError> {
         let grant = tokio::select! {
             biased;
-            () = withdrawn => Err(NotSent::Withdrawn),
-            grant = self.acquire(call) => grant,
+            () = withdrawn => Err(NotSent::Withdrawn.into()),
+            grant = self.clearance(call) => grant,
         }?;
         self.launch(request, signed, grant).await.map_err(|setback| setback.error)
     }
@@ -226,8 +243,9 @@ impl Rest {
         let flight = tokio::select! {
             biased;
             Ok(()) = taken_along.changed() => taken_along.borrow().clone(),
-            grant = self.acquire(call) => {
-                let flight = self.launch(request.clone(), signed, grant?);
+            grant = self.clearance(call) => {
+                let grant = grant.map_err(|error| Setback { error, ..NotSent::Stopped.into() })?;
+                let flight = self.launch(request.clone(), signed, grant);
                 self.pipeline.parties.borrow_mut().remove(&seat.key);
                 seat.party.send_replace(Some(flight.clone()));
                 Some(flight)
@@ -241,15 +259,17 @@ impl Rest {
         let (pipeline, key, now) =
             (self.pipeline.clone(), self.key.clone().filter(|_| signed), self.venue_time());
         let rewrite = self.rewrite.clone();
+        let token = self.token_in_hand().filter(|_| signed);
         let flight = actix_rt::spawn(async move {
-            let wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
+            let mut wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
                 Some(signer) => signer.sign(&request, now)?,
-                None => Wire { query: request.query(), ..Wire::default() },
+                None => Wire::plain(&request),
             };
+            token.iter().for_each(|token| wire.bear(token));
             let wire = rewrite.into_iter().fold(wire, |wire, rewrite| rewrite(wire));
             let url = format!("{}{}", pipeline.setup.addresses.rest, request.path);
             grant.sending();
-            match pipeline.transport.send(request.method.clone(), &url, &wire).await {
+            match pipeline.transport.send(request.method.clone(), &url, &request.headers, &wire).await {
                 Ok(response) => pipeline.settle(grant, response, &request.path, &wire.secrets),
                 Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
             }
@@ -264,19 +284,27 @@ impl Rest {
         flight.map(move |result| result.unwrap_or_else(interrupted)).boxed_local().shared()
     }
 
-    /// Opens the public socket, or the account's if this has a key.
-    pub(crate) async fn dial(&self) -> Result<(BoxedSocket, BytesMut, Box<dyn Protocol>), CallError> {
+    /// Opens the public socket, or the account's if this has a key. `token` is for a key that has a login.
+    pub(crate) async fn dial(
+        &self,
+        token: Option<&Token>,
+    ) -> Result<(BoxedSocket, BytesMut, Box<dyn Protocol>), CallError> {
         let setup = &self.pipeline.setup;
         let signer = self.key.as_ref().and_then(|key| key.signer.as_ref());
         let (url, cost) = match self.key {
-            Some(_) => (&setup.addresses.private, &setup.profile.stream.private_dial),
-            None => (&setup.addresses.stream, &setup.profile.stream.dial),
+            Some(_) if !setup.addresses.private.is_empty() => {
+                (&setup.addresses.private, &setup.profile.stream.private_dial)
+            }
+            _ => (&setup.addresses.stream, &setup.profile.stream.dial),
         };
         let price = Price { cost: cost.clone(), signed: self.key.is_some(), ..Price::default() };
         let mut grant = self.acquire(&self.call(&price, Lane::Order, Duration::MAX)).await?;
         let protocol = match (&self.speaker, signer) {
             (Some(speaker), _) => speaker(self.venue_time())?,
-            (None, Some(signer)) => signer.private_stream(self.venue_time())?,
+            (None, Some(signer)) => match signer.login().zip(token) {
+                Some((login, token)) => login.stream(token.text.expose_secret()),
+                None => signer.private_stream(self.venue_time())?,
+            },
             (None, None) => setup.venue.stream(),
         };
         grant.sending();
@@ -291,7 +319,7 @@ impl Rest {
 }
 
 impl Pipeline {
-    fn fail(&self, grant: Grant, failure: Failure, what: &str) -> Setback {
+    pub fn fail(&self, grant: Grant, failure: Failure, what: &str) -> Setback {
         let (outcome, error) = match failure {
             Failure::NotSent(cause) => (Outcome::NotSent, NotSent::Unreachable(cause).into()),
             Failure::MaybeSent(cause) => (Outcome::Lost, CallError::Unknown(cause)),
@@ -318,6 +346,9 @@ impl Pipeline {
     ) -> Result<Response, Setback> {
         let (venue, status) = (self.setup.name, response.status());
         let verdict = self.setup.venue.classify(&response, self.ledger.venue_time());
+        if let Some(date) = self.setup.profile.orders_without_ids.then(|| response.date()).flatten() {
+            self.clock_lead.set(date.duration_since(Timestamp::now()));
+        }
         let clean = |refusal: Refusal| {
             let message =
                 secrets.iter().fold(refusal.message, |text, secret| text.replace(secret, "[hidden]"));
@@ -350,6 +381,10 @@ impl Pipeline {
             Verdict::TryAgain(refusal) => setback(CallError::Rejected(clean(refusal)), true),
             Verdict::ClockSkew(refusal) => {
                 self.clock_doubted.notify_one();
+                setback(CallError::Rejected(clean(refusal)), true)
+            }
+            Verdict::BadToken(refusal) => {
+                self.reject_token(secrets);
                 setback(CallError::Rejected(clean(refusal)), true)
             }
             Verdict::BadCredential(refusal) => setback(CallError::BadCredential(clean(refusal)), false),

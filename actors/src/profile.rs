@@ -1,15 +1,18 @@
 //! A venue's addresses, limits, costs and timings, as read from its TOML profile.
 
+mod check;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::hours::Hours;
 use crate::request::Request;
 
 /// Everything about a venue that is a figure and not code.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, default)]
 pub struct Profile {
     /// The share of each limit that ordinary traffic may use.
     pub utilization: f64,
@@ -31,22 +34,99 @@ pub struct Profile {
     pub limits: BTreeMap<String, Limit>,
     /// The sockets' rules.
     pub stream: StreamProfile,
-    #[serde(default)]
+    /// Which calls need a key.
+    pub signing: Signing,
+    /// The header that names a call's operation, where its path does not.
+    pub operation_header: Option<String>,
+    /// Whatever the venue's own code reads.
+    pub protocol: serde_json::Map<String, serde_json::Value>,
+    pub(crate) tokens: TokenProfiles,
+    /// Whether an order whose reply is lost must be found by its terms, for want of a client id.
+    pub(crate) orders_without_ids: bool,
+    pub(crate) throttled_orders_may_execute: bool,
     every_call: Cost,
     unknown_call: Cost,
+    /// What an unlisted call is taken to do. By default a `GET` reads, and any other may do anything.
+    unknown_action: Option<Action>,
     endpoints: Vec<Endpoint>,
 }
 
+impl Default for Profile {
+    fn default() -> Profile {
+        Profile {
+            utilization: 0.9,
+            timeout: Duration::from_secs(10),
+            ban_wait: Duration::from_secs(120),
+            settle_after: Duration::from_secs(30),
+            dry_run_balances: BTreeMap::new(),
+            environments: BTreeMap::new(),
+            limits: BTreeMap::new(),
+            stream: StreamProfile::default(),
+            signing: Signing::Listed,
+            operation_header: None,
+            protocol: serde_json::Map::new(),
+            tokens: TokenProfiles::default(),
+            orders_without_ids: false,
+            throttled_orders_may_execute: false,
+            every_call: Cost::new(),
+            unknown_call: Cost::new(),
+            unknown_action: None,
+            endpoints: Vec::new(),
+        }
+    }
+}
+
+/// Which of a venue's calls need a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signing {
+    /// Writes, and the reads that say so.
+    Listed,
+    /// All of them, market data included.
+    Always,
+    /// None, since the callers make the calls themselves.
+    Never,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct TokenProfiles {
+    pub calls: TokenProfile,
+    pub socket: Option<TokenProfile>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct TokenProfile {
+    /// What an issue costs.
+    pub cost: Cost,
+    #[serde(with = "humantime_serde")]
+    pub renew_before: Duration,
+}
+
 /// Where one environment of a venue answers.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
 pub struct Addresses {
-    /// The origin of REST calls.
+    /// The origin of REST calls. An address that the venue lacks is empty.
     pub rest: String,
     /// The URL of the market data socket.
     pub stream: String,
     /// The URL of the account's socket.
     pub private: String,
+    /// When its market trades.
+    pub hours: Hours,
+    /// The figures of its limits where they differ, by name, or as `others` for all that are not named.
+    pub limits: BTreeMap<String, Figures>,
+}
+
+/// How much a limit admits.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Figures {
+    max: u64,
+    #[serde(with = "humantime_serde")]
+    per: Duration,
 }
 
 /// What a venue counts against.
@@ -75,6 +155,9 @@ pub struct Limit {
     /// Whether windows begin on the venue's clock. If not, any kind of window is assumed.
     #[serde(default)]
     pub aligned: bool,
+    /// Whether calls are spaced evenly, and never sent in a burst.
+    #[serde(default)]
+    pub paced: bool,
     /// Whether replies report its use.
     #[serde(default)]
     pub reported: bool,
@@ -88,7 +171,7 @@ pub struct Limit {
 
 /// The rules of a venue's sockets.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, default)]
 pub struct StreamProfile {
     /// How often we ping.
     #[serde(with = "humantime_serde")]
@@ -102,13 +185,22 @@ pub struct StreamProfile {
     /// The age by which a socket is replaced.
     #[serde(with = "humantime_serde")]
     pub rotate_after: Duration,
+    /// When the market trades, from the environment in use.
+    #[serde(skip)]
+    pub hours: Hours,
+    /// How many registrations a key's socket takes. The venue's protocol counts them.
+    pub subscription_cap: usize,
+    /// Whether a socket must close before another opens.
+    pub one_socket_per_key: bool,
+    /// How many processes may each have a socket on a key that has a login.
+    pub(crate) processes_per_key: usize,
+    pub(crate) trades_without_ids: bool,
+    pub(crate) candles_are_polled: bool,
     pub(crate) topics_per_socket: usize,
     pub(crate) messages: Vec<MessageLimit>,
     /// Whether pings and pongs count as messages.
     #[serde(default)]
     pub(crate) control_frames_count: bool,
-    #[serde(default)]
-    pub(crate) one_socket_per_key: bool,
     #[serde(default)]
     pub(crate) consecutive_trade_ids: bool,
     #[serde(default)]
@@ -119,11 +211,37 @@ pub struct StreamProfile {
     pub(crate) private_dial: Cost,
 }
 
+impl Default for StreamProfile {
+    fn default() -> StreamProfile {
+        StreamProfile {
+            ping_every: Duration::from_secs(5),
+            pong_within: Duration::from_secs(5),
+            stale_after: Duration::from_secs(30),
+            rotate_after: Duration::from_secs(23 * 3600),
+            hours: Hours::default(),
+            subscription_cap: usize::MAX,
+            one_socket_per_key: false,
+            processes_per_key: 1,
+            trades_without_ids: false,
+            candles_are_polled: false,
+            topics_per_socket: usize::MAX,
+            messages: Vec::new(),
+            control_frames_count: false,
+            consecutive_trade_ids: false,
+            candles_say_closed: false,
+            books_are_diffs: false,
+            dial: Cost::new(),
+            private_dial: Cost::new(),
+        }
+    }
+}
+
 impl StreamProfile {
     /// Why the venue cannot carry each stream `connections` times, if it cannot.
     pub fn refuses_connections(&self, connections: usize) -> Option<&'static str> {
-        (self.one_socket_per_key && connections > 1)
-            .then_some("this venue allows one socket per key and drops a second; use 1")
+        (self.one_socket_per_key && connections > 1).then_some(
+            "this venue has one socket per key, or messages whose copies cannot be told apart; use 1",
+        )
     }
 }
 
@@ -162,6 +280,13 @@ pub enum Action {
 struct Endpoint {
     /// `GET /path`; a final `*` matches any ending.
     route: String,
+    /// If there are any, the operation must be one of these. A first `*` matches any beginning.
+    #[serde(default)]
+    codes: Vec<String>,
+    /// Values that the call must have, as parameters or in its JSON body.
+    #[serde(default)]
+    with: BTreeMap<String, String>,
+    #[serde(default)]
     cost: Cost,
     #[serde(default)]
     action: Action,
@@ -216,16 +341,42 @@ pub struct Price {
     pub route: Option<String>,
 }
 
+impl Endpoint {
+    fn matches(&self, request: &Request, code: &str) -> bool {
+        let Some((method, path)) = self.route.split_once(' ') else { return false };
+        let is_code =
+            |listed: &String| listed.strip_prefix('*').map_or(listed == code, |end| code.ends_with(end));
+        let has = |(name, value): (&String, &String)| match request.body_text() {
+            Some(body) => {
+                serde_json::from_str(body).is_ok_and(|body: serde_json::Value| body[name] == *value)
+            }
+            None => {
+                request.params().iter().filter(|(given, _)| given == name).map(|(_, given)| given).eq([value])
+            }
+        };
+        method == request.method()
+            && path.strip_suffix('*').map_or(path == request.path, |start| request.path.starts_with(start))
+            && (self.codes.is_empty() || self.codes.iter().any(is_code))
+            && self.with.iter().all(has)
+    }
+}
+
 impl Profile {
-    /// Looks a call up by its method, path and parameters.
+    /// Takes an environment's own figures and hours.
+    pub fn enter(&mut self, environment: &Addresses) {
+        self.stream.hours = environment.hours;
+        for (name, limit) in &mut self.limits {
+            if let Some(figures) = environment.limits.get(name).or(environment.limits.get("others")) {
+                (limit.max, limit.per) = (figures.max, figures.per);
+            }
+        }
+    }
+
+    /// Looks a call up by its method, path, operation and parameters.
     pub fn price(&self, request: &Request) -> Price {
-        let listed = self.endpoints.iter().find(|endpoint| {
-            let Some((method, path)) = endpoint.route.split_once(' ') else { return false };
-            method == request.method()
-                && path
-                    .strip_suffix('*')
-                    .map_or(path == request.path, |start| request.path.starts_with(start))
-        });
+        let code = self.operation_header.as_ref().and_then(|name| request.header_value(name));
+        let listed =
+            self.endpoints.iter().find(|endpoint| endpoint.matches(request, code.unwrap_or_default()));
         let mut price = match listed {
             Some(endpoint) => Price {
                 cost: (endpoint.when.iter().rev().find_map(|condition| condition.cost(request)))
@@ -237,10 +388,12 @@ impl Profile {
             },
             None => {
                 let action = if request.method() == "GET" { Action::Read } else { Action::Unlisted };
+                let action = self.unknown_action.unwrap_or(action);
                 let signed = request.signed || action != Action::Read;
                 Price { cost: self.unknown_call.clone(), action, signed, ..Price::default() }
             }
         };
+        price.signed = self.signing == Signing::Always || (price.signed && self.signing == Signing::Listed);
         price.cost.extend(self.every_call.clone());
         price
     }

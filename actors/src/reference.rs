@@ -44,6 +44,11 @@ impl Directory {
 
     /// `Ok(Err)` if the venue surely has no such symbol, and `Err` if it could not be asked.
     pub async fn find(&self, symbol: &'static str) -> Result<Result<Instrument, FeedError>, CallError> {
+        let venue = &self.rest.pipeline.setup.venue;
+        if venue.catalog_request().is_none() {
+            let unknown = |example| FeedError::UnknownSymbol { venue: self.rest.venue(), symbol, example };
+            return Ok(venue.instrument(symbol).map_err(unknown));
+        }
         if let Some(instrument) = self.listing.borrow().as_ref().and_then(|listing| listing.get(symbol)) {
             return Ok(Ok(instrument.clone()));
         }
@@ -81,9 +86,9 @@ impl Directory {
 
     async fn download(&self) -> Result<Listing, CallError> {
         let (venue, ledger) = (self.rest.pipeline.setup.venue.clone(), &self.rest.pipeline.ledger);
-        let response = self.rest.send(venue.catalog_request()).await?;
-        let date = response.header("date").and_then(|date| httpdate::parse_http_date(date).ok());
-        if let Some(date) = date.and_then(|date| Timestamp::try_from(date).ok())
+        let Some(request) = venue.catalog_request() else { return Ok(Listing::default()) };
+        let response = self.rest.send(request).await?;
+        if let Some(date) = response.date()
             && venue.time_request().is_none()
         {
             // Servers cut the date down to the second, and may cache it for another.

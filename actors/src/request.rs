@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use awc::http::Method;
-use awc::http::header::HeaderMap;
+use awc::http::header::{HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -26,6 +26,8 @@ pub struct Request {
     pub(crate) method: Method,
     pub(crate) path: String,
     pub(crate) params: Vec<(String, String)>,
+    pub(crate) headers: Vec<(String, String)>,
+    pub(crate) body: Option<String>,
     pub(crate) signed: bool,
     pub(crate) background: bool,
     pub(crate) deadline: Option<Duration>,
@@ -37,6 +39,8 @@ impl Request {
             method,
             path: path.into(),
             params: Vec::new(),
+            headers: Vec::new(),
+            body: None,
             signed: false,
             background: false,
             deadline: None,
@@ -75,6 +79,42 @@ impl Request {
             Some(value) => self.param(name, value),
             None => self,
         }
+    }
+
+    /// Adds several parameters.
+    pub fn params_from<'a>(self, params: impl IntoIterator<Item = (&'a str, &'a str)>) -> Request {
+        params.into_iter().fold(self, |request, (name, value)| request.param(name, value))
+    }
+
+    /// Adds a parameter in place of any of that name.
+    pub fn set(mut self, name: &str, value: impl fmt::Display) -> Request {
+        self.params.retain(|(known, _)| known != name);
+        self.param(name, value)
+    }
+
+    /// Sets a header, such as the one that names a broker's operation. Those that signing sets come first.
+    pub fn header(mut self, name: &str, value: impl fmt::Display) -> Request {
+        self.headers.retain(|(known, _)| !known.eq_ignore_ascii_case(name));
+        self.headers.push((name.to_ascii_lowercase(), value.to_string().trim().to_owned()));
+        self
+    }
+
+    /// Sets a JSON body, for a venue that takes one that parameters cannot spell. It is sent as it is.
+    pub fn json(self, body: impl fmt::Display) -> Request {
+        Request { body: Some(body.to_string()), ..self.header("content-type", "application/json") }
+    }
+
+    /// A header's value.
+    pub fn header_value(&self, name: &str) -> Option<&str> {
+        self.headers
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
+    }
+
+    /// The body that [`json`](Self::json) has set.
+    pub fn body_text(&self) -> Option<&str> {
+        self.body.as_deref()
     }
 
     /// Signs a call to a path that the profile does not list.
@@ -123,6 +163,14 @@ impl Request {
 
     /// A path must not be able to change the host, or to hide parameters from the cost table.
     pub(crate) fn check_path(&self) -> Result<(), NotSent> {
+        let framing = ["host", "content-length", "transfer-encoding", "connection", "upgrade"];
+        if let Some((name, _)) = self.headers.iter().find(|(name, value)| {
+            framing.contains(&name.as_str())
+                || name.parse::<HeaderName>().is_err()
+                || value.parse::<HeaderValue>().is_err()
+        }) {
+            return Err(NotSent::Invalid(format!("the header {name:?} is malformed, or is not one to set")));
+        }
         let plain = |c: char| c.is_ascii_alphanumeric() || "/-_.~".contains(c);
         if self.path.starts_with('/') && self.path.chars().all(plain) && !self.path.contains("..") {
             return Ok(());
@@ -145,6 +193,13 @@ pub struct Wire {
     pub body: String,
     /// Texts to blank out, should the venue echo them in an error.
     pub secrets: Vec<String>,
+}
+
+impl Wire {
+    /// A call as it is, with its parameters in the query.
+    pub fn plain(request: &Request) -> Wire {
+        Wire { query: request.query(), body: request.body.clone().unwrap_or_default(), ..Wire::default() }
+    }
 }
 
 /// A venue's reply.
@@ -186,6 +241,11 @@ impl Response {
     /// Every header that is text, with its name in lower case.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+    }
+
+    /// The `Date` header.
+    pub(crate) fn date(&self) -> Option<jiff::Timestamp> {
+        httpdate::parse_http_date(self.header("date")?).ok()?.try_into().ok()
     }
 
     /// The body.

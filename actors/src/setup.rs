@@ -6,7 +6,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::error::NotSent;
 use crate::orders::Caps;
-use crate::profile::{Action, Addresses, Price, Profile};
+use crate::profile::{Action, Addresses, Price, Profile, Signing};
 use crate::topic::intern;
 use crate::venue::{Key, Venue};
 
@@ -58,11 +58,25 @@ pub struct KeySetup {
 
 impl KeySetup {
     pub(crate) fn scope(&self) -> &'static str {
-        intern(&format!("account:{}", self.account))
+        let named_by_key = self.signer.as_ref().and_then(|signer| signer.account());
+        intern(&format!("account:{}", named_by_key.unwrap_or(&self.account)))
     }
 }
 
 impl VenueSetup {
+    /// The key for market data, where the venue wants one: `main`, or else the first.
+    pub(crate) fn market_key(&self) -> Option<Arc<KeySetup>> {
+        let usable =
+            self.keys.iter().filter(|key| key.signer.is_some() && self.profile.signing == Signing::Always);
+        usable.min_by_key(|key| key.name != "main").cloned()
+    }
+
+    /// Whether a socket can tell this key of its orders.
+    pub(crate) fn streams_orders(&self, key: &KeySetup) -> bool {
+        let login = key.signer.as_ref().and_then(|signer| signer.login());
+        login.map_or(!self.addresses.private.is_empty(), |login| login.streams_orders())
+    }
+
     /// Whether the settings allow a call with this key.
     pub(crate) fn permits(&self, price: &Price, key: Option<&KeySetup>) -> Result<(), NotSent> {
         let (venue, writes) = (self.name, price.action != Action::Read);

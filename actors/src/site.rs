@@ -99,7 +99,8 @@ impl Site {
         let guests = setup.has_guests.then(|| KeySetup::guest().scope());
         let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).chain(guests).collect();
         let limiter = Limiter::new(&setup.profile, &Vec::from_iter(accounts.clone()), clock.now());
-        let ledger = Ledger::open(name, &setup.record, limiter, (store, clock), reporter.clone()).await?;
+        let ledger =
+            Ledger::open(name, &setup.record, limiter, (store.clone(), clock), reporter.clone()).await?;
 
         let credentials = [None].into_iter().chain(accounts.into_iter().map(Some)).map(|scope| {
             let actor = Credential { ledger: ledger.clone(), keeps_time: scope.is_none() };
@@ -112,14 +113,21 @@ impl Site {
             transport,
             credentials,
             clock_doubted,
+            store,
+            clock_lead: Default::default(),
+            tokens: Default::default(),
+            trunks: Default::default(),
             parties: Default::default(),
         });
 
-        let directory =
-            Rc::new(Directory::new(&Rest::new(pipeline.clone(), Caller::equal("(reference)"), None)));
+        let directory = Rc::new(Directory::new(&Rest::new(
+            pipeline.clone(),
+            Caller::equal("(reference)"),
+            setup.market_key(),
+        )));
         supervisor.start(format!("{name}/reference"), Reference(directory.clone()));
 
-        let rest = Rest::new(pipeline.clone(), Caller::equal("(feed)"), None);
+        let rest = Rest::new(pipeline.clone(), Caller::equal("(feed)"), setup.market_key());
         let dialer = Dialer { rest, supervisor: supervisor.clone(), reporter };
         let feed = Feed::new(dialer.clone(), directory.clone());
         let feed =
@@ -164,6 +172,7 @@ impl Site {
         tokio::time::sleep(Duration::from_millis(5)).await;
         join_all(self.desks.values().map(|desk| desk.close(ORDERS_PATIENCE))).await;
         let _ = self.feed.actor.send(Interest::Close).await;
+        self.pipeline.trunks.close().await;
         self.pipeline.ledger.close().await;
     }
 }

@@ -107,3 +107,29 @@ impl<T: ?Sized + Send + 'static> Worker<T> {
         async { answer.await.unwrap_or_else(|_| Err(StoreError("the store's thread failed".into()))) }
     }
 }
+
+impl Worker<dyn Store> {
+    /// Changes a record that is JSON, durably. The change is queued at once.
+    pub fn edit<R, T, F>(
+        &self,
+        key: String,
+        edit: F,
+    ) -> impl Future<Output = Result<T, StoreError>> + use<R, T, F>
+    where
+        R: Default + serde::Serialize + serde::de::DeserializeOwned,
+        T: Send + 'static,
+        F: Fn(&mut R, &Transaction<'_>) -> T + Send + 'static,
+    {
+        self.run(move |store| {
+            let mut answer = None;
+            store.update(&key, true, &mut |transaction| {
+                // The parser's own error may quote the record, which can hold a token.
+                let record = transaction.record.map(serde_json::from_str).transpose();
+                let mut record: R = record.map_err(|_| "it is not what we wrote")?.unwrap_or_default();
+                answer = Some(edit(&mut record, &transaction));
+                serde_json::to_string(&record).map_err(|error| error.to_string())
+            })?;
+            answer.ok_or_else(|| StoreError("the store did not apply a change".into()))
+        })
+    }
+}

@@ -44,6 +44,9 @@ pub trait Strategy: Any {
     /// A candle, forming or closed.
     fn on_candle(&mut self, candle: &Candle, cx: &mut Context) {}
 
+    /// A custom venue's message.
+    fn on_raw(&mut self, message: &crate::RawMessage, cx: &mut Context) {}
+
     /// A subscription has changed state.
     fn on_feed(&mut self, change: &FeedChange, cx: &mut Context) {}
 
@@ -189,6 +192,7 @@ impl Host {
             Event::Gap(gap) => strategy.on_gap(gap, cx),
             Event::Order(order) => strategy.on_order(order, cx),
             Event::Fill(fill) => strategy.on_fill(fill, cx),
+            Event::Raw(message) => strategy.on_raw(message, cx),
         }
         cx.client.acknowledge(event);
     }

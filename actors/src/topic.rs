@@ -22,7 +22,7 @@ pub fn intern(name: &str) -> &'static str {
 /// A text that names no channel or interval.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(
-    "`{0}` is not a channel: use trades, quotes, book, ticker, orders, or candles with an interval that divides a day, such as candles:1m"
+    "`{0}` is not a channel: use trades, quotes, book, ticker, orders, raw, or candles with an interval that divides a day, such as candles:1m"
 )]
 pub struct UnknownChannel(String);
 
@@ -97,6 +97,8 @@ pub enum Channel {
     Candles(Interval),
     /// The account's orders, whoever placed them.
     Orders,
+    /// A custom venue's messages, as they came.
+    Raw,
 }
 
 impl FromStr for Channel {
@@ -109,6 +111,7 @@ impl FromStr for Channel {
             ("book", "") => Ok(Channel::Book),
             ("ticker", "") => Ok(Channel::Ticker),
             ("orders", "") => Ok(Channel::Orders),
+            ("raw", "") => Ok(Channel::Raw),
             ("candles", _) => interval.parse().map(Channel::Candles),
             _ => Err(UnknownChannel(text.to_owned())),
         }
@@ -124,6 +127,7 @@ impl fmt::Display for Channel {
             Channel::Ticker => f.write_str("ticker"),
             Channel::Candles(interval) => write!(f, "candles:{interval}"),
             Channel::Orders => f.write_str("orders"),
+            Channel::Raw => f.write_str("raw"),
         }
     }
 }

@@ -92,11 +92,18 @@ impl Transport {
         Ok(Transport { client: client(), dialer: client(), timeout, clock })
     }
 
-    pub async fn send(&self, method: Method, url: &str, wire: &Wire) -> Result<Response, Failure> {
+    pub async fn send(
+        &self,
+        method: Method,
+        url: &str,
+        headers: &[(String, String)],
+        wire: &Wire,
+    ) -> Result<Response, Failure> {
         let url = if wire.query.is_empty() { url.to_owned() } else { format!("{url}?{}", wire.query) };
         let mut request = self.client.request(method, url);
-        for (name, value) in &wire.headers {
-            request = request.insert_header((*name, value.as_str()));
+        let own = headers.iter().map(|(name, value)| (name.as_str(), value));
+        for (name, value) in own.chain(wire.headers.iter().map(|(name, value)| (*name, value))) {
+            request = request.insert_header((name, value.as_str()));
         }
         let call = async {
             let sent = self.clock.now();

@@ -1,21 +1,23 @@
 //! What a venue implements: its protocol, with no limits, retries or timers in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+pub use async_trait::async_trait;
 use jiff::Timestamp;
 use rust_decimal::Decimal;
-use secrecy::SecretString;
+pub use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 pub use crate::book::BookDiff;
 pub use crate::decimal::parse_decimal;
 pub use crate::error::DecodeError;
+pub use crate::hours::Hours;
+pub use crate::login::{Login, Purpose, Token};
 pub use crate::orders::{Execution, Report, Ticks};
 pub use crate::pipeline::Rest;
-pub use crate::profile::{Action, Addresses, Limit, Price, Profile, Scope, StreamProfile};
+pub use crate::profile::{Action, Addresses, Figures, Limit, Price, Profile, Scope, Signing, StreamProfile};
 pub use crate::request::{Wire, escape};
 pub use crate::topic::{Topic, intern};
 use crate::{
@@ -23,16 +25,57 @@ use crate::{
     Request, Response, Trade,
 };
 
-/// A venue's wire protocol.
+/// A venue's wire protocol. Every method has a default, so a venue implements only what it offers.
+#[allow(unused_variables, reason = "the names document the methods")]
 pub trait Venue: MarketData + Trading + Send + Sync {
     /// Checks that a key can be used for signing. The error says what is wrong, without the secret.
-    fn key(&self, key: &SecretString, secret: &SecretString) -> Result<Arc<dyn Key>, String>;
+    fn key(&self, settings: &KeySettings) -> Result<Arc<dyn Key>, BadKey> {
+        Err(BadKey { setting: "key", problem: "this venue takes no key".into() })
+    }
+
+    /// The settings that a credential may have beside the usual ones.
+    fn key_options(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// Says what a reply means. `now` is the venue's time.
-    fn classify(&self, response: &Response, now: Timestamp) -> Verdict;
+    fn classify(&self, response: &Response, now: Timestamp) -> Verdict {
+        Verdict::by_status(response)
+    }
 
     /// Reads the quota headers. Anything missing or odd is left out.
-    fn readings(&self, response: &Response) -> Vec<Reading>;
+    fn readings(&self, response: &Response) -> Vec<Reading> {
+        Vec::new()
+    }
+}
+
+/// What the settings say of a key.
+#[derive(Debug, Clone)]
+pub struct KeySettings {
+    /// The key.
+    pub key: SecretString,
+    /// Its secret.
+    pub secret: SecretString,
+    /// Its account, if one is named.
+    pub account: Option<String>,
+    /// Those of [`Venue::key_options`] that are given.
+    pub options: BTreeMap<&'static str, String>,
+}
+
+/// Why a key cannot be used.
+#[derive(Debug, Clone)]
+pub struct BadKey {
+    /// The setting at fault.
+    pub setting: &'static str,
+    /// What is wrong with it, and the fix.
+    pub problem: String,
+}
+
+impl From<String> for BadKey {
+    /// Blames the secret.
+    fn from(problem: String) -> BadKey {
+        BadKey { setting: "secret", problem }
+    }
 }
 
 /// An API key that can sign.
@@ -41,7 +84,19 @@ pub trait Key: std::any::Any + Send + Sync {
     fn sign(&self, request: &Request, now: Timestamp) -> Result<Wire, NotSent>;
 
     /// The protocol for one new socket to the account's stream, signed at `now`.
-    fn private_stream(&self, now: Timestamp) -> Result<Box<dyn Protocol>, NotSent>;
+    fn private_stream(&self, _now: Timestamp) -> Result<Box<dyn Protocol>, NotSent> {
+        Err(NotSent::Unsupported("a stream of orders"))
+    }
+
+    /// What the venue counts this key's calls against, if that is not the `account` in the settings.
+    fn account(&self) -> Option<&str> {
+        None
+    }
+
+    /// How it gets access tokens, if it uses them.
+    fn login(&self) -> Option<&dyn Login> {
+        None
+    }
 }
 
 /// What a reply means.
@@ -59,8 +114,40 @@ pub enum Verdict {
     ClockSkew(Refusal),
     /// The key was refused.
     BadCredential(Refusal),
+    /// The access token was refused, so the venue did not act.
+    BadToken(Refusal),
     /// The venue failed, and may have acted first.
     Uncertain(Refusal),
+}
+
+impl Verdict {
+    /// What the HTTP status usually means.
+    pub fn by_status(response: &Response) -> Verdict {
+        let refusal = || Refusal::from_body(response);
+        match response.status() {
+            200..300 => Verdict::Success,
+            429 => Verdict::Throttled(Throttle { reach: Reach::Group, wait: None, ban: false }),
+            401 => Verdict::BadCredential(refusal()),
+            408 | 500.. => Verdict::Uncertain(refusal()),
+            _ => Verdict::Rejected(refusal()),
+        }
+    }
+}
+
+impl Refusal {
+    /// A refusal whose body is not in the venue's own format: HTML from a proxy, plain text, or nothing.
+    pub fn from_body(response: &Response) -> Refusal {
+        let start = &response.body()[..response.body().len().min(4096)];
+        Refusal {
+            status: response.status(),
+            code: String::new(),
+            message: String::from_utf8_lossy(start).trim().to_owned(),
+        }
+    }
+}
+
+fn unsupported<T, E: From<NotSent>>(what: &'static str) -> Result<T, E> {
+    Err(NotSent::Unsupported(what).into())
 }
 
 /// Who must pause after a throttle, and for how long.
@@ -138,27 +225,57 @@ pub struct Cursor {
 
 /// A venue's public data.
 #[async_trait(?Send)]
+#[allow(unused_variables, reason = "the names document the methods")]
 pub trait MarketData {
-    /// The call that lists the instruments.
-    fn catalog_request(&self) -> Request;
+    /// The call that lists the instruments, if there is one.
+    fn catalog_request(&self) -> Option<Request> {
+        None
+    }
+
+    /// Without such a call: a symbol's rules, or else an example of a symbol. By default any goes.
+    fn instrument(&self, symbol: &'static str) -> Result<Instrument, &'static str> {
+        let (base, quote, zero) = (symbol.to_owned(), String::new(), Decimal::ZERO);
+        Ok(Instrument {
+            symbol,
+            base,
+            quote,
+            ticks: [].into(),
+            step: zero,
+            min_size: zero,
+            max_size: None,
+            min_value: zero,
+        })
+    }
 
     /// Reads that call's reply. It may be large, so this runs off the sockets' thread.
-    fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError>;
+    fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError> {
+        Ok(Catalog::default())
+    }
 
     /// The call that tells the venue's time. A venue that has one also announces its limits in the catalog.
-    fn time_request(&self) -> Option<Request>;
+    fn time_request(&self) -> Option<Request> {
+        None
+    }
 
     /// Reads the venue's time from that call's reply, to the millisecond.
-    fn read_time(&self, response: &Response) -> Option<Timestamp>;
+    fn read_time(&self, response: &Response) -> Option<Timestamp> {
+        None
+    }
 
     /// The protocol for one new public socket.
-    fn stream(&self) -> Box<dyn Protocol>;
+    fn stream(&self) -> Box<dyn Protocol> {
+        Box::new(Mute)
+    }
 
     /// Whether the channel is streamed.
-    fn streams(&self, channel: Channel) -> bool;
+    fn streams(&self, channel: Channel) -> bool {
+        false
+    }
 
     /// How many symbols one [`poll`](Self::poll) of the channel can cover cheaply.
-    fn poll_batch(&self, channel: Channel) -> usize;
+    fn poll_batch(&self, channel: Channel) -> usize {
+        1
+    }
 
     /// The present `quotes`, `ticker` or `book` of some symbols, by the cheapest call.
     async fn poll(
@@ -166,7 +283,9 @@ pub trait MarketData {
         rest: &Rest,
         channel: Channel,
         symbols: &[&'static str],
-    ) -> Result<Vec<Event>, CallError>;
+    ) -> Result<Vec<Event>, CallError> {
+        unsupported("polling")
+    }
 
     /// The trades from `cursor` to now, oldest first; some before it may be among them.
     /// `None` if they are too many, or too old to fetch.
@@ -175,7 +294,9 @@ pub trait MarketData {
         rest: &Rest,
         symbol: &'static str,
         cursor: Cursor,
-    ) -> Result<Option<Vec<Trade>>, CallError>;
+    ) -> Result<Option<Vec<Trade>>, CallError> {
+        Ok(None)
+    }
 
     /// One page of at most `count` candles that begin before `end`, the newest such, oldest first.
     async fn candles(
@@ -185,10 +306,14 @@ pub trait MarketData {
         interval: Interval,
         end: Timestamp,
         count: usize,
-    ) -> Result<Vec<Candle>, CallError>;
+    ) -> Result<Vec<Candle>, CallError> {
+        unsupported("candles")
+    }
 
     /// A deep book for streamed differences to build on.
-    async fn snapshot(&self, rest: &Rest, symbol: &'static str) -> Result<Book, CallError>;
+    async fn snapshot(&self, rest: &Rest, symbol: &'static str) -> Result<Book, CallError> {
+        unsupported("snapshots of the book")
+    }
 }
 
 /// How to find an order at the venue.
@@ -206,33 +331,68 @@ pub struct Search {
 
 /// A venue's orders and balances.
 #[async_trait(?Send)]
+#[allow(unused_variables, reason = "the names document the methods")]
 pub trait Trading {
+    /// Says what is wrong with an order, if that can be known without asking the venue.
+    fn check_order(&self, instrument: &Instrument, order: &NewOrder) -> Result<(), NotSent> {
+        instrument.check(order)
+    }
+
     /// The call that places an order.
-    fn order_request(&self, order: &NewOrder, client_id: &str) -> Result<Request, NotSent>;
+    fn order_request(&self, order: &NewOrder, client_id: &str) -> Result<Request, NotSent> {
+        unsupported("typed orders; send a raw request")
+    }
 
     /// What a raw call would order, if it is one plain order. Caps are checked against it.
-    fn read_order_request(&self, request: &Request) -> Option<NewOrder>;
+    fn read_order_request(&self, request: &Request) -> Option<NewOrder> {
+        None
+    }
 
     /// Reads the reply to a placement.
-    fn read_placed(&self, response: &Response) -> Result<Report, CallError>;
+    fn read_placed(&self, order: &NewOrder, response: &Response) -> Result<Report, CallError> {
+        unsupported("typed orders")
+    }
 
     /// Asks for a cancel. `None` if the venue has no such open order.
-    async fn cancel(&self, rest: &Rest, symbol: &str, id: &str) -> Result<Option<Report>, CallError>;
+    async fn cancel(&self, rest: &Rest, symbol: &str, id: &str) -> Result<Option<Report>, CallError> {
+        unsupported("typed cancels; send a raw request")
+    }
 
     /// Cancels as many open orders on these symbols as the venue's bulk call will.
-    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError>;
+    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
+        Ok(())
+    }
 
     /// An order's state, with its fills. `None` if the venue says that it has no such order.
-    async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError>;
+    async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
+        unsupported("looking orders up")
+    }
+
+    /// Where the profile says `orders_without_ids`: a symbol's orders that may have been placed in this span.
+    async fn orders_between(
+        &self,
+        rest: &Rest,
+        symbol: &'static str,
+        from: Timestamp,
+        until: Timestamp,
+    ) -> Result<Vec<Report>, CallError> {
+        unsupported("a list of the day's orders")
+    }
 
     /// Every open order, read to the last page.
-    async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError>;
+    async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
+        unsupported("a list of open orders")
+    }
 
     /// Every balance that is not zero.
-    async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError>;
+    async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
+        unsupported("balances")
+    }
 
     /// The fee that a dry run charges, as a fraction of each fill's value.
-    fn usual_fee(&self) -> Decimal;
+    fn usual_fee(&self) -> Decimal {
+        Decimal::ZERO
+    }
 }
 
 /// The conversation on one socket.
@@ -245,6 +405,16 @@ pub trait Protocol {
     /// The next command that brings `asked` nearer to `wanted`. The two differ.
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command;
 
+    /// Whether each command must be answered before the next is made.
+    fn one_command_at_a_time(&self) -> bool {
+        false
+    }
+
+    /// The text to ping with, in place of a WebSocket ping.
+    fn ping(&self) -> Option<String> {
+        None
+    }
+
     /// How many frames a command takes.
     fn frames_per_command(&self) -> usize {
         1
@@ -252,6 +422,23 @@ pub trait Protocol {
 
     /// Decodes one message. A kind of message that it does not know is no error.
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError>;
+}
+
+/// The protocol of a venue that streams nothing.
+struct Mute;
+
+impl Protocol for Mute {
+    fn command(&mut self, _: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
+        Command {
+            declines: Vec::from_iter(wanted - asked),
+            removes: Vec::from_iter(asked - wanted),
+            ..Command::default()
+        }
+    }
+
+    fn decode(&mut self, _: &[u8], _: &mut Decoded) -> Result<(), DecodeError> {
+        Ok(())
+    }
 }
 
 /// A change of subscriptions.
@@ -263,6 +450,10 @@ pub struct Command {
     pub adds: Vec<Topic>,
     /// The topics that it ends.
     pub removes: Vec<Topic>,
+    /// Wanted topics that this socket has no room for. They are polled, and asked for again later.
+    pub declines: Vec<Topic>,
+    /// Whether the venue sends no answer to it, so that it is in force once sent. So is one without frames.
+    pub unanswered: bool,
 }
 
 /// Data from a socket.
@@ -276,8 +467,28 @@ pub enum Item {
     Diff(Box<BookDiff>),
     /// News of an order.
     Report(Box<Report>),
+    /// An order has changed in a way that only a query can tell exactly.
+    OrderChanged {
+        /// The instrument.
+        symbol: &'static str,
+        /// The venue's id for the order.
+        id: String,
+    },
     /// A message for another program, as it came.
     Raw(Box<crate::relay::Raw>),
+}
+
+impl Item {
+    /// The subscription that it is for.
+    pub(crate) fn topic(&self) -> Topic {
+        match self {
+            Item::Event(event) => event.origin().1,
+            Item::LastTrade(trade) => Topic { channel: Channel::Trades, symbol: trade.symbol },
+            Item::Diff(diff) => Topic { channel: Channel::Book, symbol: diff.symbol },
+            Item::Report(_) | Item::OrderChanged { .. } => Topic { channel: Channel::Orders, symbol: "" },
+            Item::Raw(raw) => Topic::raw(raw.topic),
+        }
+    }
 }
 
 /// What a venue says about the socket itself.
@@ -285,6 +496,16 @@ pub enum Item {
 pub enum Signal {
     /// The command with this id is in force.
     Ack(u64),
+    /// The command with this id was refused for this reason, so the topics that it adds are polled.
+    Declined(u64, String),
+    /// A heartbeat, and the text that answers it.
+    Reply(String),
+    /// The token that the socket was opened with was refused.
+    BadToken,
+    /// Another socket has the key, and keeps it.
+    KeyInUse,
+    /// Another program has taken the key's socket, and would lose it if we dialled again.
+    Evicted,
     /// The socket will soon be closed.
     Shutdown,
     /// Something was refused, so the socket cannot be trusted.

@@ -152,6 +152,9 @@ impl Lines {
                 .word("symbol", change.symbol)
                 .word("channel", change.channel)
                 .field_if("error", change.error.as_ref()),
+            Event::Raw(raw) => (self.begin("raw", raw.venue).word("symbol", raw.symbol))
+                .field("data", String::from_utf8_lossy(&raw.data))
+                .detail("received", Some(raw.received)),
             Event::Gap(gap) => {
                 self.begin("gap", gap.venue).word("symbol", gap.symbol).word("channel", gap.channel)
             }

@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 
 use self::table::{Reading, Table};
 use self::variables::Variables;
+use crate::venues::Kind;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -133,7 +134,7 @@ impl Document {
         })
     }
 
-    fn settings(&self) -> Result<Settings, SettingsError> {
+    fn settings(&self, own_kinds: &[Kind]) -> Result<Settings, SettingsError> {
         self.read(|root| {
             let access = access::read(root.table("access"));
             let venues = root.tables("venues");
@@ -147,7 +148,7 @@ impl Document {
             #[cfg(feature = "gateway")]
             let mut gateways = Vec::new();
             let venue = |(name, table): (String, _)| {
-                venue::read(&name, table, &self.identity, &self.folder, |_name, _kind, _table| {
+                venue::read(&name, table, own_kinds, &self.identity, &self.folder, |_name, _kind, _table| {
                     #[cfg(feature = "gateway")]
                     return gateway::read(_name, _kind, _table, &access)
                         .map(|gateway| gateways.push(gateway))
@@ -180,7 +181,12 @@ fn by_lower_case_name<T>(entries: Vec<(String, T)>) -> HashMap<String, T> {
 impl Settings {
     /// Reads a TOML file. Variables come from the environment, or from `.env` beside it or in the working directory.
     pub fn load(path: impl AsRef<Path>) -> Result<Settings, SettingsError> {
-        Document::open(path.as_ref())?.settings()
+        Settings::load_with(path, &[])
+    }
+
+    /// The same, with kinds of venue of your own beside the built-in ones.
+    pub fn load_with(path: impl AsRef<Path>, kinds: &[Kind]) -> Result<Settings, SettingsError> {
+        Document::open(path.as_ref())?.settings(kinds)
     }
 
     /// Reads settings from TOML text, as a test would.
@@ -191,7 +197,7 @@ impl Settings {
             identity: "(text)".into(),
             folder: ".".into(),
         }
-        .settings()
+        .settings(&[])
     }
 
     /// Reads a file's state directory alone, so that a halt works from a shell that lacks the keys.

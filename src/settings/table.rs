@@ -265,6 +265,12 @@ impl<'a> Table<'a> {
         sums.into_iter().map(|(currency, sum)| (currency.to_ascii_uppercase(), sum)).collect()
     }
 
+    /// A value whose shape is not ours to judge, with its variables filled in.
+    pub fn free(&mut self, key: &'static str) -> Option<serde_json::Value> {
+        let kind = self.take(key)?;
+        Some(self.json(key, kind))
+    }
+
     /// Tables whose keys are not ours to judge, with their variables filled in and their types kept.
     pub fn free_tables(&mut self, key: &'static str) -> Vec<(String, serde_json::Value)> {
         self.each(key, |table, name, kind| match kind {

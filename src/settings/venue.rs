@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use config::{Config, File, FileFormat};
 use moorline_actors::hub::{Caps, KeySetup, VenueSetup};
-use moorline_actors::venue::{Addresses, Profile, Venue, intern};
+use moorline_actors::venue::{Addresses, KeySettings, Profile, Venue, intern};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::ExposeSecret;
 use url::{Host, Url};
 
 use super::table::{Table, hint};
-use crate::venues;
+use crate::venues::{KINDS, Kind};
 
 const TENTH: Duration = Duration::from_millis(100);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -34,6 +34,7 @@ fn check_name(table: &Table<'_>, key: &str, name: &str) {
 pub(super) fn read(
     name: &str,
     mut table: Table<'_>,
+    own_kinds: &[Kind],
     file: &str,
     folder: &Path,
     read_gateway: impl FnOnce(&'static str, &str, &mut Table<'_>) -> bool,
@@ -41,8 +42,9 @@ pub(super) fn read(
     let name = intern(&name.to_lowercase());
     check_name(&table, "kind", name);
     let kind_name = table.text("kind").unwrap_or_else(|| name.to_owned());
-    let Some(kind) = venues::kind(&kind_name) else {
-        let kinds: Vec<_> = venues::KINDS.iter().map(|kind| kind.name).collect();
+    let kinds = own_kinds.iter().chain(KINDS);
+    let Some(kind) = kinds.clone().find(|kind| kind.name.eq_ignore_ascii_case(&kind_name)) else {
+        let kinds: Vec<_> = kinds.map(|kind| kind.name).collect();
         table.problem(
             "kind",
             format_args!("{kind_name:?} is not a kind of venue; {}", hint(&kind_name, &kinds)),
@@ -50,8 +52,17 @@ pub(super) fn read(
         table.abandon();
         return None;
     };
-    let mut profile = parse_profile(kind.profile).map_err(|error| table.problem("kind", error)).ok()?;
-    let venue = (kind.protocol)();
+    let environment = table.text("environment").unwrap_or_else(|| "live".into()).to_lowercase();
+    let built = profile(&mut table, kind, folder).and_then(|mut profile| {
+        profile.environments.get(&environment).cloned().into_iter().for_each(|own| profile.enter(&own));
+        profile.check()?;
+        adjust(&mut table, &mut profile);
+        Ok(((kind.build)(&environment, &mut profile)?, profile))
+    });
+    let Ok((venue, profile)) = built.map_err(|problem| table.problem("profile", problem)) else {
+        table.abandon();
+        return None;
+    };
 
     let dry_run = table.flag("dry_run").unwrap_or(false);
     let mut keys: Vec<_> = table
@@ -59,7 +70,8 @@ pub(super) fn read(
         .into_iter()
         .map(|(name, table)| credential(&name, table, &*venue, dry_run))
         .collect();
-    let addresses = addresses(&mut table, &profile, keys.iter().any(|key| key.signer.is_some()));
+    let addresses =
+        addresses(&mut table, &profile, &environment, keys.iter().any(|key| key.signer.is_some()));
     if dry_run && keys.is_empty() {
         let (account, caps) = ("main".into(), Caps::default());
         keys.push(KeySetup {
@@ -79,11 +91,12 @@ pub(super) fn read(
         .into_iter()
         .for_each(|reason| table.problem("connections", reason));
     let roots = table.text("ca_file").map(|path| roots(&table, &folder.join(path))).unwrap_or_default();
-    adjust(&mut table, &mut profile);
     let has_guests = read_gateway(name, kind.name, &mut table);
 
     let addresses = addresses?;
-    let record = format!("{} {}", kind.name, addresses.rest.replace("://localhost", "://127.0.0.1"));
+    // Live and paper may have one address, and must not share orders or limits.
+    let mode = if environment == "live" { String::new() } else { format!(" {environment}") };
+    let record = format!("{} {}{mode}", kind.name, addresses.rest.replace("://localhost", "://127.0.0.1"));
     let (settings_file, keys) = (file.to_owned(), keys.into_iter().map(Arc::new).collect());
     Some(VenueSetup {
         name,
@@ -100,24 +113,47 @@ pub(super) fn read(
     })
 }
 
-fn addresses(table: &mut Table<'_>, profile: &Profile, has_keys: bool) -> Option<Addresses> {
-    let environment = table.text("environment").unwrap_or_else(|| "live".into()).to_lowercase();
+/// The kind's own profile, or the one that the settings give as a file or as a table.
+fn profile(table: &mut Table<'_>, kind: &Kind, folder: &Path) -> Result<Profile, String> {
+    match table.free("profile") {
+        Some(serde_json::Value::String(path)) => {
+            let text =
+                std::fs::read_to_string(folder.join(&path)).map_err(|error| format!("{path}: {error}"))?;
+            parse_profile(text.trim_start_matches('\u{feff}')).map_err(|error| format!("{path}: {error}"))
+        }
+        Some(given) => serde_path_to_error::deserialize(given).map_err(|error| error.to_string()),
+        None if kind.profile.is_empty() => Err("missing; `moorline init custom` writes an example".into()),
+        None => parse_profile(kind.profile).map_err(|error| error.to_string()),
+    }
+}
+
+fn addresses(
+    table: &mut Table<'_>,
+    profile: &Profile,
+    environment: &str,
+    has_keys: bool,
+) -> Option<Addresses> {
     let (url, allowed_host) = (table.text("url"), table.text("allow_plain_http"));
-    let Some(own) = profile.environments.get(&environment) else {
+    let Some(own) = profile.environments.get(environment) else {
         let choices: Vec<_> = profile.environments.keys().map(String::as_str).collect();
         table.problem(
             "environment",
-            format_args!("this venue has no {environment:?}; {}", hint(&environment, &choices)),
+            format_args!("this venue has no {environment:?}; {}", hint(environment, &choices)),
         );
         return None;
     };
-    let Some(url) = url else { return Some(own.clone()) };
+    // A profile of the user's own has its address checked as `url` is.
+    let (given, url) = (url.is_some(), url.unwrap_or_else(|| own.rest.clone()));
+    if url.is_empty() && !given {
+        return Some(own.clone());
+    }
+    let key = if given { "url".into() } else { format!("profile.environments.{environment}.rest") };
     let is_origin = |url: &Url| {
         matches!(url.scheme(), "http" | "https")
             && url.as_str() == format!("{}/", url.origin().ascii_serialization())
     };
     let Some(url) = Url::parse(&url).ok().filter(is_origin) else {
-        table.problem("url", "write only a scheme, a host and a port, such as \"http://127.0.0.1:9000\"");
+        table.problem(&key, "write only a scheme, a host and a port, such as \"http://127.0.0.1:9000\"");
         return None;
     };
     let loopback = match url.host()? {
@@ -132,14 +168,18 @@ fn addresses(table: &mut Table<'_>, profile: &Profile, has_keys: bool) -> Option
         && !allowed_host.is_some_and(|allowed| allowed.eq_ignore_ascii_case(host))
     {
         table.problem(
-            "url",
+            &key,
             format_args!("keys would travel unencrypted; use https, or add allow_plain_http = \"{host}\""),
         );
     }
     let rest = url.origin().ascii_serialization();
-    let socket =
-        |own: &str| Some(format!("{}{}", rest.replacen("http", "ws", 1), Url::parse(own).ok()?.path()));
-    Some(Addresses { stream: socket(&own.stream)?, private: socket(&own.private)?, rest })
+    let socket = |own: &str| match Url::parse(own) {
+        Ok(own) if given => {
+            format!("{}{}", rest.replacen("http", "ws", 1), &own[url::Position::BeforePath..])
+        }
+        _ => own.to_owned(),
+    };
+    Some(Addresses { stream: socket(&own.stream), private: socket(&own.private), rest, ..own.clone() })
 }
 
 fn roots(table: &Table<'_>, path: &Path) -> Vec<CertificateDer<'static>> {
@@ -160,6 +200,10 @@ fn adjust(table: &mut Table<'_>, profile: &mut Profile) {
     profile.utilization = table.number("utilization", 0.01..=1.0).unwrap_or(profile.utilization);
     profile.timeout = table.duration("timeout", TENTH..=Duration::from_secs(120)).unwrap_or(profile.timeout);
     profile.settle_after = table.duration("settle_after", TENTH..=HOUR).unwrap_or(profile.settle_after);
+    if let Some(hours) = table.text("hours") {
+        profile.stream.hours =
+            hours.parse().map_err(|problem| table.problem("hours", problem)).unwrap_or_default();
+    }
     let balances = table.sums("dry_run_balances");
     if !balances.is_empty() {
         profile.dry_run_balances = balances.into_iter().collect();
@@ -170,6 +214,8 @@ fn adjust(table: &mut Table<'_>, profile: &mut Profile) {
         settings.duration("ping_every", TENTH..=Duration::from_secs(100)).unwrap_or(stream.ping_every);
     stream.pong_within = settings.duration("pong_within", TENTH..=HOUR).unwrap_or(stream.pong_within);
     stream.stale_after = settings.duration("stale_after", TENTH..=DAY).unwrap_or(stream.stale_after);
+    let cap = settings.integer("subscription_cap", 1..=100_000);
+    stream.subscription_cap = cap.map_or(stream.subscription_cap, |cap| cap as usize);
     stream.rotate_after =
         settings.duration("rotate_after", Duration::from_secs(1)..=365 * DAY).unwrap_or(stream.rotate_after);
 
@@ -195,9 +241,12 @@ fn credential(name: &str, mut table: Table<'_>, venue: &dyn Venue, dry_run: bool
     if key.as_ref().is_some_and(|key| !key.expose_secret().chars().all(|c| c.is_ascii_graphic())) {
         table.problem("key", "it holds a space, a line break or an invisible character; paste it again");
     }
-    let signer = key
-        .zip(secret)
-        .and_then(|(key, secret)| venue.key(&key, &secret).map_err(|why| table.problem("secret", why)).ok());
+    let account = table.text("account");
+    let options = venue.key_options().iter().filter_map(|name| Some((*name, table.text(name)?))).collect();
+    let signer = key.zip(secret).and_then(|(key, secret)| {
+        let settings = KeySettings { key, secret, account: account.clone(), options };
+        venue.key(&settings).map_err(|bad| table.problem(bad.setting, bad.problem)).ok()
+    });
     let (trading, withdrawals) =
         (table.flag("trading").unwrap_or(false), table.flag("withdrawals").unwrap_or(false));
     if withdrawals && !trading {
@@ -209,7 +258,7 @@ fn credential(name: &str, mut table: Table<'_>, venue: &dyn Venue, dry_run: bool
         period: table.duration("period", Duration::from_secs(1)..=31 * DAY).unwrap_or(DAY),
         open_orders: table.integer("max_open_orders", 0..=1_000_000),
     };
-    let account = table.text("account").unwrap_or_else(|| "main".into()).to_lowercase();
+    let account = account.unwrap_or_else(|| "main".into()).to_lowercase();
     let cancel_on_exit = table.flag("cancel_on_exit").unwrap_or(false);
     KeySetup {
         name: intern(&name.to_lowercase()),

@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 use jiter::{Jiter, JiterError, NumberInt, Peek};
+use moorline_actors::CallError;
 use moorline_actors::venue::{DecodeError, parse_decimal};
-use moorline_actors::{CallError, Refusal, Response};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -27,16 +27,6 @@ pub(super) fn need<T>(field: Option<T>, name: &str) -> Result<T, DecodeError> {
 #[inline]
 pub(super) fn millis(millis: u64) -> Option<Timestamp> {
     Timestamp::from_millisecond(millis.try_into().ok()?).ok()
-}
-
-/// A refusal whose body is not in the venue's own format: HTML from a proxy, plain text, or nothing.
-pub(super) fn raw_refusal(response: &Response) -> Refusal {
-    let start = &response.body()[..response.body().len().min(4096)];
-    Refusal {
-        status: response.status(),
-        code: String::new(),
-        message: String::from_utf8_lossy(start).trim().to_owned(),
-    }
 }
 
 /// A decimal that may come as a string or as a JSON number, and never passes through a float.

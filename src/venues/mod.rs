@@ -1,39 +1,67 @@
 //! The registry of built-in venues: the one place that knows them by name.
 
 mod binance;
+mod broker;
+mod custom;
 mod json;
+mod kis;
+mod kiwoom;
+mod ls;
 mod upbit;
 
 use std::sync::Arc;
 
-use moorline_actors::venue::Venue;
+use moorline_actors::venue::{Profile, Venue};
 
-/// One kind of venue.
-pub(crate) struct Kind {
-    pub name: &'static str,
+use self::broker::Broker;
+use self::custom::Custom;
+
+/// Makes a venue's protocol for the environment of this name. The error says what is wrong with the profile.
+pub type Build = fn(&str, &mut Profile) -> Result<Arc<dyn Venue>, String>;
+
+/// One kind of venue, which settings choose with `kind`.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    pub(crate) name: &'static str,
     /// Its figures, as TOML.
-    pub profile: &'static str,
+    pub(crate) profile: &'static str,
     /// What `moorline init` writes for it.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    pub starter: &'static str,
-    pub protocol: fn() -> Arc<dyn Venue>,
+    pub(crate) starter: &'static str,
+    pub(crate) build: Build,
+}
+
+impl Kind {
+    /// A kind of your own, for [`Settings::load_with`](crate::Settings::load_with). `profile` is TOML, in the
+    /// format of the built-in venues' profiles.
+    pub const fn new(name: &'static str, profile: &'static str, build: Build) -> Kind {
+        Kind { name, profile, starter: "", build }
+    }
+}
+
+macro_rules! built_in {
+    ($name:literal, $build:expr) => {
+        built_in!($name, $build, include_str!(concat!("../../config/venues/", $name, ".toml")))
+    };
+    ($name:literal, $build:expr, $profile:expr) => {
+        Kind {
+            starter: include_str!(concat!("../../config/", $name, ".toml")),
+            ..Kind::new($name, $profile, $build)
+        }
+    };
 }
 
 pub(crate) const KINDS: &[Kind] = &[
-    Kind {
-        name: "binance",
-        profile: include_str!("../../config/venues/binance.toml"),
-        starter: include_str!("../../config/binance.toml"),
-        protocol: || Arc::new(binance::Binance),
-    },
-    Kind {
-        name: "upbit",
-        profile: include_str!("../../config/venues/upbit.toml"),
-        starter: include_str!("../../config/upbit.toml"),
-        protocol: || Arc::new(upbit::Upbit),
-    },
+    built_in!("binance", |_, _| Ok(Arc::new(binance::Binance))),
+    built_in!("upbit", |_, _| Ok(Arc::new(upbit::Upbit))),
+    built_in!("kis", Broker::<kis::Kis>::build),
+    built_in!("kiwoom", Broker::<kiwoom::Kiwoom>::build),
+    built_in!("ls", Broker::<ls::Ls>::build),
+    built_in!("daishin", Custom::build),
+    built_in!("custom", Custom::build, ""),
 ];
 
+#[cfg(any(feature = "cli", test))]
 pub(crate) fn kind(name: &str) -> Option<&'static Kind> {
     KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(name.trim()))
 }

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod brokers;
 mod feeds;
 #[cfg(feature = "gateway")]
 mod gateway;

@@ -22,7 +22,7 @@ impl Client {
         channel: Channel,
         symbols: impl IntoIterator<Item = impl AsRef<str>>,
     ) {
-        self.join(venue, channel, names(symbols), 0);
+        self.join(venue, channel, names(channel, symbols), 0);
     }
 
     /// Subscribes to candles, and first gets the last `warm_up` closed ones, oldest first.
@@ -33,7 +33,7 @@ impl Client {
         symbols: impl IntoIterator<Item = impl AsRef<str>>,
         warm_up: usize,
     ) {
-        self.join(venue, Channel::Candles(interval), names(symbols), warm_up);
+        self.join(venue, Channel::Candles(interval), names(Channel::Candles(interval), symbols), warm_up);
     }
 
     fn join(&self, venue: &str, channel: Channel, symbols: BTreeSet<&'static str>, warm_up: usize) {
@@ -63,6 +63,10 @@ impl Client {
         if !site.setup.venue.streams(channel) {
             return Err(FeedError::Unsupported { venue, channel });
         }
+        if site.setup.profile.signing == crate::profile::Signing::Always && site.setup.market_key().is_none()
+        {
+            return Err(FeedError::Invalid(NotSent::Forbidden(site.setup.lacks_key())));
+        }
         if warm_up > MOST_HISTORY {
             let problem = format!("a warm-up is at most {MOST_HISTORY} candles; fetch more with `candles`");
             return Err(FeedError::Invalid(NotSent::Invalid(problem)));
@@ -85,7 +89,7 @@ impl Client {
         channel: Channel,
         symbols: impl IntoIterator<Item = impl AsRef<str>>,
     ) {
-        let (symbols, inbox) = (names(symbols), self.inbox().clone());
+        let (symbols, inbox) = (names(channel, symbols), self.inbox().clone());
         if channel == Channel::Orders {
             let _ = self.at_desk(venue, move |desk| desk.watch(inbox, None));
         } else if let Ok((site, _)) = self.site(venue) {
@@ -100,7 +104,7 @@ impl Client {
     /// The newest value of a stream that anyone subscribes to, with its age. It may be ahead of the events.
     pub fn latest(&self, venue: &str, channel: Channel, symbol: &str) -> Option<Latest> {
         let (site, _) = self.site(venue).ok()?;
-        site.feed.rules.lock().latest(Topic { channel, symbol: symbol_name(symbol) }, self.0.clock.now())
+        site.feed.rules.lock().latest(Topic { channel, symbol: name(channel, symbol) }, self.0.clock.now())
     }
 
     /// Marks every subscription as not asked for. They stay, so that a restart loses no trade.
@@ -118,6 +122,11 @@ impl Client {
     }
 }
 
-fn names(symbols: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<&'static str> {
-    symbols.into_iter().map(|symbol| symbol_name(symbol.as_ref())).collect()
+/// What a raw subscription names is the venue's own business, down to the case of its letters.
+fn name(channel: Channel, symbol: &str) -> &'static str {
+    if channel == Channel::Raw { intern(symbol.trim()) } else { symbol_name(symbol) }
+}
+
+fn names(channel: Channel, symbols: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<&'static str> {
+    symbols.into_iter().map(|symbol| name(channel, symbol.as_ref())).collect()
 }

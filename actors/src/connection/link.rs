@@ -18,6 +18,10 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 /// Messages that leave a window apart can arrive closer together.
 const JITTER_ROOM: Duration = Duration::from_millis(300);
 
+/// A key that is in use stays so for tens of seconds or for hours, and dialling it only makes that longer.
+const KEY_IN_USE_WAIT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(900));
+const ASK_DECLINED_AGAIN: Duration = Duration::from_secs(60);
+
 /// Why a socket ended.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Disconnect {
@@ -39,6 +43,16 @@ pub(crate) enum Disconnect {
     TooLarge,
     #[error("the venue reported {0:?}")]
     Venue(String),
+    #[error("the token was refused")]
+    BadToken,
+    #[error(
+        "the key's one socket is in use, by another program or by a socket that was cut; polling meanwhile"
+    )]
+    KeyInUse,
+    #[error(
+        "another program has taken the key's one socket, so this one polls until a restart; to stream in both, set `gateway` and point that program at it"
+    )]
+    Evicted,
     #[error("the credential was refused: {0:?}")]
     BadCredential(String),
 }
@@ -55,11 +69,18 @@ struct Socket {
     heard: Time,
     next_ping: Time,
     pong: Option<Vec<u8>>,
+    /// The answer to the last heartbeat in text.
+    reply: Option<String>,
     asked: BTreeSet<Topic>,
     /// Whether `asked` differs from what is wanted.
     outdated: bool,
     confirmed: BTreeSet<Topic>,
     confirmed_at: Option<Time>,
+    /// Topics that there was no room for, and when to ask for them again.
+    declined: BTreeSet<Topic>,
+    ask_again_at: Option<Time>,
+    /// Whether a poll has changed what is confirmed or declined.
+    changed: bool,
     unacknowledged: VecDeque<(u64, Time, Command)>,
     /// When each message that still counts against a limit was sent.
     sent: VecDeque<Time>,
@@ -93,6 +114,8 @@ impl Link {
     pub fn handle_wanted(&mut self, topics: BTreeSet<Topic>) {
         self.socket.outdated = topics != self.socket.asked;
         self.wanted = topics;
+        let Socket { declined, asked, .. } = &mut self.socket;
+        declined.retain(|topic| asked.contains(topic) || self.wanted.contains(topic));
     }
 
     pub fn handle_opened(&mut self, now: Time) {
@@ -117,15 +140,49 @@ impl Link {
         self.socket.pong = Some(payload.to_vec());
     }
 
+    pub fn declined(&self) -> &BTreeSet<Topic> {
+        &self.socket.declined
+    }
+
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.socket.changed)
+    }
+
+    pub fn handle_heartbeat(&mut self, reply: String) {
+        self.socket.reply = Some(reply);
+    }
+
     pub fn handle_ack(&mut self, id: u64, now: Time) {
-        let socket = &mut self.socket;
-        let index = socket.unacknowledged.iter().position(|(awaited, ..)| *awaited == id);
-        if let Some((_, _, command)) = index.and_then(|index| socket.unacknowledged.remove(index)) {
-            socket.confirmed.extend(command.adds);
-            command.removes.iter().for_each(|topic| _ = socket.confirmed.remove(topic));
-            if socket.confirmed == self.wanted {
-                socket.confirmed_at.get_or_insert(now);
+        self.handle_answer(id, true, now);
+    }
+
+    pub fn handle_answer(&mut self, id: u64, accepted: bool, now: Time) {
+        let waiting = &mut self.socket.unacknowledged;
+        let index = waiting.iter().position(|(awaited, ..)| *awaited == id);
+        if let Some((_, _, mut command)) = index.and_then(|index| waiting.remove(index)) {
+            if !accepted {
+                command.declines.append(&mut command.adds);
             }
+            self.settle(command, now);
+        }
+    }
+
+    fn settle(&mut self, command: Command, now: Time) {
+        let socket = &mut self.socket;
+        let frees_room = command.removes.iter().any(|topic| socket.confirmed.contains(topic));
+        command.adds.iter().chain(&command.removes).for_each(|topic| _ = socket.declined.remove(topic));
+        socket.confirmed.extend(command.adds);
+        socket.declined.extend(command.declines);
+        command.removes.iter().for_each(|topic| _ = socket.confirmed.remove(topic));
+        let soonest = if frees_room { now } else { socket.ask_again_at.unwrap_or(now + ASK_DECLINED_AGAIN) };
+        socket.ask_again_at = Some(soonest).filter(|_| !socket.declined.is_empty());
+        if socket.confirmed.len() + socket.declined.len() == self.wanted.len()
+            && self
+                .wanted
+                .iter()
+                .all(|topic| socket.confirmed.contains(topic) || socket.declined.contains(topic))
+        {
+            socket.confirmed_at.get_or_insert(now);
         }
     }
 
@@ -137,7 +194,12 @@ impl Link {
             self.failures = 0;
         }
         self.failures = self.failures.saturating_add(1);
-        doubling(FIRST_WAIT, LONGEST_WAIT, self.failures).mul_f64(1.0 + jitter / 2.0)
+        let (first, longest) = match cause {
+            Some(Disconnect::Evicted) => return Duration::MAX,
+            Some(Disconnect::KeyInUse) => KEY_IN_USE_WAIT,
+            _ => (FIRST_WAIT, LONGEST_WAIT),
+        };
+        doubling(first, longest, self.failures).mul_f64(1.0 + jitter / 2.0)
     }
 
     /// Takes room for `frames` messages while leaving `kept` free, or notes when there will be some.
@@ -171,19 +233,36 @@ impl Link {
         if self.socket.pong.is_some() && (!counted || self.take_room(1, 0, now)) {
             out.extend(self.socket.pong.take().map(Outgoing::Pong));
         }
-        while self.socket.outdated && self.take_room(protocol.frames_per_command(), 1, now) {
+        if self.socket.reply.is_some() && (!counted || self.take_room(1, 0, now)) {
+            out.extend(self.socket.reply.take().map(Outgoing::Text));
+        }
+        let socket = &mut self.socket;
+        if socket.unacknowledged.is_empty() && socket.ask_again_at.take_if(|due| *due <= now).is_some() {
+            socket.asked.retain(|topic| !(socket.declined.contains(topic) && self.wanted.contains(topic)));
+            socket.outdated = socket.asked != self.wanted;
+        }
+        while self.socket.outdated
+            && (self.socket.unacknowledged.is_empty() || !protocol.one_command_at_a_time())
+            && self.take_room(protocol.frames_per_command(), 1, now)
+        {
             self.commands += 1;
             let socket = &mut self.socket;
             let mut command = protocol.command(self.commands, &self.wanted, &socket.asked);
+            let in_force = command.unanswered || command.frames.is_empty();
             out.extend(command.frames.drain(..).map(Outgoing::Text));
-            socket.asked.extend(&command.adds);
+            socket.asked.extend(command.adds.iter().chain(&command.declines));
             command.removes.iter().for_each(|topic| _ = socket.asked.remove(topic));
             socket.outdated = socket.asked != self.wanted;
-            socket.unacknowledged.push_back((self.commands, now + self.profile.pong_within, command));
+            if in_force {
+                socket.changed = true;
+                self.settle(command, now);
+            } else {
+                socket.unacknowledged.push_back((self.commands, now + self.profile.pong_within, command));
+            }
         }
         if now >= self.socket.next_ping && (!counted || self.take_room(1, 1, now)) {
             self.socket.next_ping = now + self.profile.ping_every;
-            out.push(Outgoing::Ping);
+            out.push(protocol.ping().map_or(Outgoing::Ping, Outgoing::Text));
         }
         Ok(out)
     }

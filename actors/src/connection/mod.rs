@@ -4,6 +4,7 @@ mod frames;
 pub(crate) mod link;
 #[cfg(test)]
 pub(crate) mod tests;
+mod trunk;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::frames::{Frame, Frames};
 use self::link::{Disconnect, Link, Outgoing};
+pub(crate) use self::trunk::{Carrier, Trunks};
 use crate::error::{CallError, NotSent, readable};
 use crate::pipeline::Rest;
 use crate::request::excerpt;
@@ -29,7 +31,7 @@ use crate::supervisor::{Supervisor, attach};
 use crate::telemetry::{Note, Reporter};
 use crate::time::Time;
 use crate::topic::Topic;
-use crate::venue::{Decoded, Item, Protocol, Signal};
+use crate::venue::{Decoded, ExposeSecret, Item, Protocol, Purpose, Signal};
 
 const READ_SIZE: usize = 64 << 10;
 const CLOSE_WITHIN: Duration = Duration::from_secs(1);
@@ -50,6 +52,8 @@ pub(crate) enum Happening {
     Opened,
     /// Everything that the venue has acknowledged on this socket.
     Confirmed(BTreeSet<Topic>),
+    /// Every topic that this socket has no room for.
+    Declined(BTreeSet<Topic>),
     Items(Vec<Item>),
     /// A message was lost to a decoding error.
     Garbled,
@@ -76,6 +80,8 @@ pub(crate) struct Line {
     link: RefCell<Link>,
     wanted_changed: Notify,
     closing: Notify,
+    ended: Notify,
+    told_declined: RefCell<BTreeSet<Topic>>,
     refused: Cell<bool>,
     last_heartbeat: Cell<Option<Timestamp>>,
     last_data: Cell<Option<Timestamp>>,
@@ -91,6 +97,8 @@ impl Dialer {
             link: RefCell::new(Link::new(self.rest.pipeline.setup.profile.stream.clone())),
             wanted_changed: Notify::new(),
             closing: Notify::new(),
+            ended: Notify::new(),
+            told_declined: RefCell::default(),
             refused: Cell::new(false),
             last_heartbeat: Cell::new(None),
             last_data: Cell::new(None),
@@ -123,6 +131,7 @@ impl Actor for Connection {
             if let Some(socket) = &mut socket {
                 close(socket).await;
             }
+            line.ended.notify_one();
             line.dialer.supervisor.retire(&line.name);
         });
     }
@@ -159,18 +168,24 @@ impl Line {
     async fn keep_connected(&self, slot: &mut Option<BoxedSocket>) {
         let connection = self.name.as_str();
         while !self.refused.get() {
-            let ended = match self.dialer.rest.dial().await {
-                Ok((socket, unread, protocol)) => {
-                    Ok(self.converse(slot.insert(socket), unread, protocol).await)
-                }
-                Err(error) => Err(error),
-            };
+            let ended = self.dial_and_converse(slot).await;
             let wait = self.link.borrow_mut().handle_down(ended.as_ref().ok(), self.now(), rand::random());
+            let (hours, time) =
+                (self.dialer.rest.pipeline.setup.profile.stream.hours, self.dialer.rest.venue_time());
+            let wait = hours.redial_wait(wait, self.link.borrow().failures, time);
             let mut news = Happening::Down;
             match ended {
                 Err(CallError::NotSent(NotSent::Stopped)) => return,
                 Ok(Disconnect::BadCredential(cause)) => news = Happening::Refused(cause),
                 Err(CallError::BadCredential(refusal)) => news = Happening::Refused(refusal.to_string()),
+                Err(CallError::NotSent(NotSent::Forbidden(cause))) => news = Happening::Refused(cause),
+                Ok(cause @ (Disconnect::KeyInUse | Disconnect::Evicted)) => {
+                    tracing::warn!(event = "socket_taken", connection, %cause, "not fighting for the socket");
+                }
+                _ if !hours.is_open(time) => {
+                    let cause = ended.map_or_else(|error| error.to_string(), |cause| cause.to_string());
+                    tracing::info!(event = "disconnect", connection, cause, wait = %readable(wait), "no socket, outside market hours");
+                }
                 Ok(cause) => {
                     let when =
                         |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.3}"));
@@ -205,6 +220,33 @@ impl Line {
         }
     }
 
+    async fn dial_and_converse(&self, slot: &mut Option<BoxedSocket>) -> Result<Disconnect, CallError> {
+        let rest = &self.dialer.rest;
+        let token = rest.token(Purpose::Socket, Time::NEVER).await?;
+        let (socket, unread, protocol) = rest.dial(token.as_ref()).await?;
+        let cause = self.converse(slot.insert(socket), unread, protocol).await;
+        if let (Disconnect::BadToken, Some(token)) = (&cause, token) {
+            rest.pipeline.reject_token(&[token.text.expose_secret().to_owned()]);
+        }
+        self.told_declined.take();
+        Ok(cause)
+    }
+
+    /// Tells what is confirmed, and any change in what is declined.
+    async fn tell_answers(&self, reason: &str) {
+        let (confirmed, declined) =
+            (self.link.borrow().confirmed().clone(), self.link.borrow().declined().clone());
+        self.tell(Happening::Confirmed(confirmed)).await;
+        let told = self.told_declined.replace(declined.clone());
+        if let Some(Topic { channel, symbol }) = declined.difference(&told).next() {
+            let (connection, topics) = (self.name.as_str(), declined.len());
+            tracing::warn!(event = "not_streamed", connection, %channel, symbol, topics, reason, "polling what the socket does not carry");
+        }
+        if told != declined {
+            self.tell(Happening::Declined(declined)).await;
+        }
+    }
+
     async fn converse(
         &self,
         socket: &mut BoxedSocket,
@@ -231,6 +273,10 @@ impl Line {
                 // A symbol must be known before its first message can come.
                 decoded = fresh_batch();
                 self.write(socket, outgoing).await?;
+            }
+            if self.link.borrow_mut().take_changed() {
+                decoded = fresh_batch();
+                self.tell_answers("it has no room").await;
             }
             // The read deadline moves with every read. Waking early is cheaper than moving the timer with it.
             let wake_at = self.link.borrow().wake_at(now).min(now + Duration::from_secs(1));
@@ -288,9 +334,19 @@ impl Line {
             match signal {
                 Signal::Ack(id) => {
                     self.link.borrow_mut().handle_ack(id, self.now());
-                    let confirmed = self.link.borrow().confirmed().clone();
-                    self.tell(Happening::Confirmed(confirmed)).await;
+                    self.tell_answers("it has no room").await;
                 }
+                Signal::Declined(id, reason) => {
+                    self.link.borrow_mut().handle_answer(id, false, self.now());
+                    self.tell_answers(&excerpt(&reason)).await;
+                }
+                Signal::Reply(reply) => {
+                    self.link.borrow_mut().handle_heartbeat(reply);
+                    self.last_heartbeat.set(Some(decoded.received));
+                }
+                Signal::BadToken => fatal = Some(Disconnect::BadToken),
+                Signal::KeyInUse => fatal = Some(Disconnect::KeyInUse),
+                Signal::Evicted => fatal = Some(Disconnect::Evicted),
                 Signal::Shutdown => drop(self.tell(Happening::ShutdownNotice).await),
                 Signal::Error(text) => fatal = Some(Disconnect::Venue(excerpt(&text))),
                 Signal::BadCredential(text) => fatal = Some(Disconnect::BadCredential(excerpt(&text))),

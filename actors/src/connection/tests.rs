@@ -38,7 +38,7 @@ impl Protocol for Commands {
         let changes: BTreeSet<_> = wanted.symmetric_difference(asked).take(3).copied().collect();
         self.0.push((id, asked ^ &changes));
         let (adds, removes) = changes.into_iter().partition(|topic| wanted.contains(topic));
-        Command { frames: vec![id.to_string()], adds, removes }
+        Command { frames: vec![id.to_string()], adds, removes, ..Command::default() }
     }
 
     fn decode(&mut self, _: &[u8], _: &mut Decoded) -> Result<(), DecodeError> {

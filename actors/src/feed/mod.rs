@@ -6,6 +6,7 @@ mod fetch;
 pub(crate) mod pool;
 mod rules;
 mod stream;
+mod tape;
 #[cfg(test)]
 mod tests;
 mod trades;
@@ -25,7 +26,7 @@ pub(crate) use self::fetch::candles as fetch_candles;
 use self::pool::Steer;
 pub(crate) use self::rules::FeedRules;
 use self::rules::{Fetched, Job, Now};
-use crate::connection::{Dialer, Line, News};
+use crate::connection::{Carrier, Dialer, News};
 use crate::event::FeedState;
 use crate::inbox::Inbox;
 use crate::reference::Directory;
@@ -38,7 +39,7 @@ pub(crate) struct Feed {
     pub rules: Arc<Mutex<FeedRules>>,
     dialer: Dialer,
     fetcher: Rc<Fetcher>,
-    lines: HashMap<u64, Rc<Line>>,
+    lines: HashMap<u64, Rc<dyn Carrier>>,
     /// By subscriber. The slot of one that has gone is used again.
     inboxes: Vec<Arc<Inbox>>,
     closed: bool,
@@ -74,13 +75,14 @@ impl Feed {
         let setup = &dialer.rest.pipeline.setup;
         let venue = setup.venue.clone();
         let poll_batch = Box::new(move |channel| venue.poll_batch(channel));
-        let rules = FeedRules::new(
+        let mut rules = FeedRules::new(
             setup.name,
             setup.profile.stream.clone(),
             setup.connections,
             poll_batch,
             SmallRng::from_os_rng(),
         );
+        rules.needs_key = dialer.rest.key.is_some();
         let fetcher = Rc::new(Fetcher::new(dialer.rest.clone(), directory));
         Feed {
             rules: Arc::new(Mutex::new(rules)),
@@ -142,7 +144,8 @@ impl Feed {
                     Some(line) => line.want(topics),
                     None => {
                         let name = format!("{}/connection/{id}", self.dialer.rest.venue());
-                        self.lines.insert(id, self.dialer.start(name, id, topics, ctx.address().recipient()));
+                        self.lines
+                            .insert(id, self.dialer.connect(name, id, topics, ctx.address().recipient()));
                     }
                 },
                 Steer::Close(id) => self.lines.remove(&id).into_iter().for_each(|line| line.close()),
@@ -167,6 +170,9 @@ fn log(venue: &str, changes: Vec<(Topic, FeedState, FeedState)>, gaps: Vec<Topic
             "gap" => tracing::warn!(event = "gap", venue, %channel, symbol, topics, "data was lost"),
             "stale" => {
                 tracing::warn!(event = "feed", venue, state = what, %channel, symbol, topics, "data may be old")
+            }
+            "closed" => {
+                tracing::info!(event = "feed", venue, state = what, %channel, symbol, topics, "outside market hours")
             }
             "fallback" => {
                 tracing::info!(event = "feed", venue, state = what, %channel, symbol, topics, "polling REST")

@@ -109,6 +109,8 @@ pub(crate) struct FeedRules {
     scratch: Vec<Event>,
     pub outboxes: Outboxes,
     pub needs_poll: bool,
+    /// Whether the market data needs a key.
+    pub needs_key: bool,
 }
 
 impl FeedRules {
@@ -134,6 +136,7 @@ impl FeedRules {
             scratch: Vec::new(),
             outboxes: Outboxes::default(),
             needs_poll: false,
+            needs_key: false,
         }
     }
 
@@ -197,12 +200,7 @@ impl FeedRules {
         match what {
             Happening::Items(mut items) => {
                 for item in items.drain(..) {
-                    let topic = match &item {
-                        Item::Event(event) => event.origin().1,
-                        Item::LastTrade(trade) => Topic { channel: Channel::Trades, symbol: trade.symbol },
-                        Item::Diff(diff) => Topic { channel: Channel::Book, symbol: diff.symbol },
-                        Item::Report(_) | Item::Raw(_) => continue,
-                    };
+                    let topic = item.topic();
                     let Some(socket) = socket else { break };
                     self.with(topic, now, |stream, out| stream.handle_item(item, socket, now, out));
                 }
@@ -210,6 +208,19 @@ impl FeedRules {
             }
             Happening::Garbled => {
                 self.streams.values_mut().for_each(|stream| stream.handle_garbled(socket.unwrap_or(0)))
+            }
+            Happening::Declined(topics) => {
+                for topic in topics {
+                    let carrier = self.pool.newest_carrier(topic);
+                    self.with(topic, now, |stream, _| stream.handle_carrier(carrier, true, now));
+                }
+            }
+            Happening::Refused(cause) if self.needs_key => {
+                // The key that was refused is the one that polls would use.
+                let topics = self.pool.topics_of(connection);
+                topics
+                    .into_iter()
+                    .for_each(|topic| self.fail(topic, FeedError::BadCredential(cause.clone())));
             }
             Happening::Opened => self.pool.handle_opened(connection, now),
             Happening::Confirmed(topics) => self.pool.handle_confirmed(connection, topics),
@@ -306,8 +317,10 @@ impl FeedRules {
             self.applicants.extract_if(.., |(_, topic, _)| verdicts.contains_key(topic)).collect();
         for (subscriber, topic, warm_up) in judged {
             self.streams.entry(topic).or_insert_with(|| {
-                self.pool.add(topic);
                 let mut stream = Stream::new(self.venue, topic, &self.profile, now);
+                if !stream.polled_only {
+                    self.pool.add(topic);
+                }
                 // A topic that was dropped a moment ago may never have left its socket.
                 stream.handle_carrier(self.pool.newest_carrier(topic), false, now.time);
                 stream
@@ -315,13 +328,7 @@ impl FeedRules {
             self.admit(subscriber, topic, warm_up);
         }
         for topic in topics {
-            let Some(error) = verdicts.remove(&topic).flatten() else { continue };
-            let Some(stream) = self.streams.remove(&topic) else { continue };
-            self.pool.remove(topic);
-            let failed = Event::feed(self.venue, topic, FeedState::Failed, Some(error));
-            let everyone =
-                stream.subscribers.iter().chain(stream.warming.iter().map(|(subscriber, _)| subscriber));
-            everyone.for_each(|subscriber| self.outboxes.events[*subscriber].push(failed.clone()));
+            verdicts.remove(&topic).flatten().into_iter().for_each(|error| self.fail(topic, error));
         }
         self.jobs.retain(|job| match *job {
             Job::History { symbol, interval, .. } => {
@@ -331,9 +338,21 @@ impl FeedRules {
         });
     }
 
+    /// Ends a subscription for everyone.
+    fn fail(&mut self, topic: Topic, error: FeedError) {
+        let Some(stream) = self.streams.remove(&topic) else { return };
+        self.pool.remove(topic);
+        let failed = Event::feed(self.venue, topic, FeedState::Failed, Some(error));
+        let everyone =
+            stream.subscribers.iter().chain(stream.warming.iter().map(|(subscriber, _)| subscriber));
+        everyone.for_each(|subscriber| self.outboxes.events[*subscriber].push(failed.clone()));
+    }
+
     /// What to do with the sockets, and what to ask of REST.
     pub fn poll(&mut self, now: Now) -> (Vec<Steer>, Vec<Job>) {
+        let open = self.profile.hours.is_open(now.venue);
         for (topic, stream) in &mut self.streams {
+            stream.handle_hours(open, now.time, &mut self.scratch);
             if stream.went_stale(now.time) {
                 self.pool.replace_carriers(*topic, stream.first_trusted, now.time);
                 stream.handle_carrier(self.pool.newest_carrier(*topic), false, now.time);

@@ -16,7 +16,7 @@ use super::market::Market;
 use super::tracked::Saved;
 use super::tracker::{Step, Tracker};
 use super::{OrderId, OrderState, Orders, Report};
-use crate::connection::{Dialer, Happening, Line};
+use crate::connection::{Carrier, Dialer, Happening};
 use crate::error::FeedError;
 use crate::event::{Event, FeedState};
 use crate::hub::KeySetup;
@@ -59,10 +59,11 @@ pub(crate) struct Desk {
     pub(super) holders: RefCell<Vec<Holder>>,
     pub(super) withdrawals: RefCell<HashMap<OrderId, Rc<Notify>>>,
     pub(super) open: OpenCount,
+    pub(super) strays: super::matching::Strays,
     pub(super) address: OnceCell<Addr<Orders>>,
     sweeps: Rest,
     dialer: Dialer,
-    line: OnceCell<Rc<Line>>,
+    line: OnceCell<Rc<dyn Carrier>>,
     state: RefCell<(FeedState, Option<FeedError>)>,
     /// Subscribers to `orders`, and their symbols; none means all.
     watchers: RefCell<Vec<(Arc<Inbox>, BTreeSet<&'static str>)>>,
@@ -92,6 +93,7 @@ impl Desk {
             holders: RefCell::default(),
             withdrawals: RefCell::default(),
             open: OpenCount::default(),
+            strays: Default::default(),
             address: OnceCell::new(),
             line: OnceCell::new(),
             state: RefCell::new((FeedState::Connecting, None)),
@@ -169,10 +171,14 @@ impl Desk {
 
     /// Opens the private stream, unless it is open.
     fn listen(&self) {
+        let setup = &self.rest.pipeline.setup;
         match self.address.get() {
-            Some(address) if !self.rest.pipeline.setup.dry_run => drop(self.line.get_or_init(|| {
+            _ if !setup.dry_run && !setup.streams_orders(&self.key) => {
+                self.announce(FeedState::Fallback, None)
+            }
+            Some(address) if !setup.dry_run => drop(self.line.get_or_init(|| {
                 let name = format!("{}/connection/{}", self.rest.venue(), self.key.name);
-                self.dialer.start(name, 0, [ORDERS].into(), address.clone().recipient())
+                self.dialer.connect(name, 0, [ORDERS].into(), address.clone().recipient())
             })),
             _ => self.announce(FeedState::Live, None),
         }
@@ -208,10 +214,11 @@ impl Desk {
         }
     }
 
-    pub(super) fn hear(&self, what: Happening) {
+    pub(super) fn hear(self: &Rc<Self>, what: Happening) {
         match what {
+            Happening::Confirmed(topics) if topics.is_empty() => {}
             Happening::Confirmed(_) => self.announce(FeedState::Live, None),
-            Happening::Down => self.announce(FeedState::Fallback, None),
+            Happening::Down | Happening::Declined(_) => self.announce(FeedState::Fallback, None),
             Happening::Refused(cause) => {
                 self.announce(FeedState::Failed, Some(FeedError::BadCredential(cause)))
             }
@@ -219,8 +226,13 @@ impl Desk {
             Happening::Opened | Happening::ShutdownNotice => {}
             Happening::Items(items) => {
                 for item in items {
-                    if let Item::Report(report) = item {
-                        self.report(*report);
+                    match item {
+                        Item::Report(report) => {
+                            self.keep_stray(&report);
+                            self.report(*report);
+                        }
+                        Item::OrderChanged { symbol, id } => self.inquire(symbol, id),
+                        _ => {}
                     }
                 }
             }
@@ -240,6 +252,7 @@ impl Desk {
     }
 
     pub(super) fn act(self: &Rc<Self>) {
+        self.forget_old_numbers();
         let steps = self.tracker.borrow_mut().poll(self.rest.now());
         steps.into_iter().for_each(|step| self.carry_out(step));
         self.changed.notify_waiters();
@@ -263,8 +276,9 @@ impl Desk {
             Step::Forget { owner, id } => drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string()))),
             Step::Withdraw(id) => self.withdraw(&id),
             Step::Query { id, search, asked } => self.spawn(async move |desk| {
-                let result = desk.market.look_up(&desk.rest, &search).await;
+                let result = desk.find(&id, &search).await;
                 desk.tracker.borrow_mut().handle_queried(&id, result, asked, desk.rest.now());
+                desk.claim_strays();
             }),
             Step::Cancel { id, symbol, venue_id } => self.spawn(async move |desk| {
                 let result = desk.market.cancel(&desk.rest, symbol, &venue_id).await;

@@ -7,10 +7,12 @@ mod desk;
 mod instrument;
 pub(crate) mod journal;
 mod market;
+mod matching;
 mod paper;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod tracked;
 mod tracker;
 mod types;

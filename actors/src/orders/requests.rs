@@ -85,6 +85,7 @@ impl Desk {
             let result = desk.send(&rest, holder, &id, &saved, deadline, &withdrawn).await;
             desk.withdrawals.borrow_mut().remove(&id);
             desk.tracker.borrow_mut().handle_placed(&id, result, rest.now());
+            desk.claim_strays();
         });
     }
 
@@ -104,7 +105,7 @@ impl Desk {
             self.tracker.borrow_mut().handle_let_go(id);
             let instrument =
                 self.directory.instrument(intern(&order.symbol)).await.map_err(CallError::before_sending)?;
-            instrument.check(order)?;
+            venue.check_order(&instrument, order)?;
             let request = venue.order_request(order, id.as_str())?;
             if let Some((name, _)) = order.fields.iter().find(|(name, _)| request.value(name).is_some()) {
                 return Err(NotSent::Invalid(format!("the field `{name}` is one that Moorline sets")));
@@ -127,9 +128,15 @@ impl Desk {
         }
         let (_, mut call) = rest.prepare(&request)?;
         call.deadline = deadline;
-        let response = rest.write(request, true, &call, withdrawn.notified()).await?;
+        let response =
+            rest.write(request, true, &call, withdrawn.notified()).await.map_err(|error| match error {
+                CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {
+                    CallError::Unknown(error.to_string())
+                }
+                error => error,
+            })?;
         // The venue took it, so a reply that we cannot read leaves the outcome unknown.
-        venue.read_placed(&response).map_err(|error| CallError::Unknown(error.to_string()))
+        venue.read_placed(order, &response).map_err(|error| CallError::Unknown(error.to_string()))
     }
 
     /// Drops an order that still waits, and does nothing to one that has left.

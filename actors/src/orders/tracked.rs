@@ -167,7 +167,9 @@ impl Tracked {
         }
         self.saved.venue_id = Some(report.id);
         for fill in report.fills {
-            if !self.fills.iter().any(|known| known.id == fill.id) {
+            if fill.id.is_empty() {
+                super::totals::add_total(&mut self.fills, &self.saved.acknowledged, &fill);
+            } else if !self.fills.iter().any(|known| known.id == fill.id) {
                 self.fills.push(fill);
             }
         }
@@ -218,6 +220,14 @@ impl Tracked {
             // Once the venue answers, the end is a few queries away, however many have failed.
             let in_doubt = now < self.doubt_until + EAGER_RETRY || (denied && !absent);
             self.query.again(if in_doubt { EAGER_RETRY } else { LONGEST_RETRY }, now);
+        }
+    }
+
+    /// A query has found orders that it cannot be told from. Its owner hears of that once.
+    pub fn ambiguous(&mut self, error: CallError) {
+        if self.saved.venue_id.is_none() && !matches!(self.error, Some(CallError::Ambiguous(_))) {
+            (self.state, self.error, self.told) = (Some(OrderState::Unknown), Some(error), None);
+            self.confirmed = true;
         }
     }
 

@@ -119,6 +119,24 @@ impl Tracker {
         self.orders.get(id).is_some_and(|tracked| tracked.held)
     }
 
+    /// Of the other orders with this one's terms and no id yet: how many await a reply, and how many lost theirs.
+    pub fn look_alikes(&self, id: &OrderId) -> (usize, usize) {
+        let terms = |tracked: &Tracked| (tracked.symbol, tracked.saved.order.side, tracked.saved.order.kind);
+        let own = self.orders.get(id).map(terms);
+        let others =
+            self.current.iter().filter(|other| *other != id).filter_map(|other| self.orders.get(other));
+        let alike = others
+            .filter(|other| Some(terms(other)) == own && other.saved.venue_id.is_none() && !other.is_final());
+        let sending = alike.clone().filter(|other| other.sending).count();
+        (sending, alike.count() - sending)
+    }
+
+    /// Stops recognising ended orders that were placed before `horizon`, since their ids may be given out again.
+    pub fn forget_numbers(&mut self, horizon: jiff::Timestamp) {
+        let recent = |tracked: &Tracked| !tracked.is_final() || tracked.saved.placed > horizon;
+        self.by_venue_id.retain(|_, id| self.orders.get(id).is_some_and(recent));
+    }
+
     /// Whether a placement or a cancel is still under way.
     pub fn is_writing(&self) -> bool {
         let mut current = self.current.iter().filter_map(|id| self.orders.get(id));
@@ -233,6 +251,10 @@ impl Tracker {
                 Ok(Some(report)) => {
                     tracked.apply(report, now);
                     tracked.found(now);
+                }
+                Err(error @ CallError::Ambiguous(_)) => {
+                    tracked.ambiguous(error);
+                    tracked.not_found(false, asked, now);
                 }
                 other => tracked.not_found(other.is_ok(), asked, now),
             }

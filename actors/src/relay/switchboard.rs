@@ -147,6 +147,7 @@ impl Switchboard {
             Happening::Garbled => {
                 self.end("a message of the account's stream was lost", |circuit| circuit.private)
             }
+            Happening::Declined(_) => {}
             Happening::ShutdownNotice => self.pool.replace_connection(connection, now),
             Happening::Down => {
                 self.pool.handle_down(connection);

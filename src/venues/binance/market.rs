@@ -155,8 +155,8 @@ async fn book(rest: &Rest, symbol: &'static str, levels: usize) -> Result<Book, 
 
 #[async_trait(?Send)]
 impl MarketData for Binance {
-    fn catalog_request(&self) -> Request {
-        Request::get("/api/v3/exchangeInfo")
+    fn catalog_request(&self) -> Option<Request> {
+        Some(Request::get("/api/v3/exchangeInfo"))
     }
 
     fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError> {
@@ -191,10 +191,11 @@ impl MarketData for Binance {
     }
 
     fn streams(&self, channel: Channel) -> bool {
-        match channel {
-            Channel::Candles(interval) => INTERVALS.contains(&interval.to_string().as_str()),
-            _ => true,
-        }
+        channel != Channel::Raw
+            && (match channel {
+                Channel::Candles(interval) => INTERVALS.contains(&interval.to_string().as_str()),
+                _ => true,
+            })
     }
 
     fn poll_batch(&self, channel: Channel) -> usize {

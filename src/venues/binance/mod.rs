@@ -16,12 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorline_actors::venue::{Count, Key, Reach, Reading, Throttle, Venue, Verdict};
+use moorline_actors::venue::{BadKey, Count, Key, KeySettings, Reach, Reading, Throttle, Venue, Verdict};
 use moorline_actors::{Refusal, Response};
-use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::json::{millis, raw_refusal};
+use super::json::millis;
 
 /// The firewall states no wait; this is how long it usually blocks.
 const FIREWALL_WAIT: Duration = Duration::from_secs(300);
@@ -37,7 +36,7 @@ struct Failure {
 }
 
 impl Venue for Binance {
-    fn key(&self, key: &SecretString, secret: &SecretString) -> Result<Arc<dyn Key>, String> {
+    fn key(&self, KeySettings { key, secret, .. }: &KeySettings) -> Result<Arc<dyn Key>, BadKey> {
         Ok(Arc::new(signing::ApiKey::new(key, secret)?))
     }
 
@@ -50,7 +49,7 @@ impl Venue for Binance {
             Ok(Failure { code, msg }) => {
                 (Some(code), Refusal { status, code: code.to_string(), message: msg })
             }
-            Err(_) => (None, raw_refusal(response)),
+            Err(_) => (None, Refusal::from_body(response)),
         };
         let throttled = |reach, wait, ban| Verdict::Throttled(Throttle { reach, wait, ban });
         match (status, code) {

@@ -160,7 +160,7 @@ impl Trading for Binance {
         }
     }
 
-    fn read_placed(&self, response: &Response) -> Result<Report, CallError> {
+    fn read_placed(&self, _: &NewOrder, response: &Response) -> Result<Report, CallError> {
         response.json().map(BinanceOrder::report)
     }
 

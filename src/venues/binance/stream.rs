@@ -23,7 +23,7 @@ fn stream_name(topic: &Topic) -> String {
         Channel::Quotes => format!("{symbol}@bookTicker"),
         Channel::Book => format!("{symbol}@depth@100ms"),
         Channel::Candles(interval) => format!("{symbol}@kline_{interval}"),
-        Channel::Ticker => format!("{symbol}@ticker"),
+        Channel::Ticker | Channel::Raw => format!("{symbol}@ticker"),
         // This socket has no orders, so it is a raw topic.
         Channel::Orders => topic.symbol.to_owned(),
     }
@@ -45,7 +45,7 @@ impl Protocol for MarketStream {
         let method = if leaving { "UNSUBSCRIBE" } else { "SUBSCRIBE" };
         let frames = vec![serde_json::json!({ "method": method, "params": names, "id": id }).to_string()];
         let (adds, removes) = if leaving { (Vec::new(), topics) } else { (topics, Vec::new()) };
-        Command { frames, adds, removes }
+        Command { frames, adds, removes, ..Command::default() }
     }
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {

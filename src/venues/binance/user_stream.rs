@@ -75,6 +75,7 @@ impl Protocol for UserStream {
             frames: vec![frame.to_string()],
             adds: wanted.iter().copied().collect(),
             removes: Vec::new(),
+            ..Command::default()
         }
     }
 

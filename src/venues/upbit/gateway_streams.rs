@@ -105,6 +105,7 @@ impl Protocol for Upstream {
             ],
             adds: wanted.difference(asked).copied().collect(),
             removes: asked.difference(wanted).copied().collect(),
+            ..Command::default()
         }
     }
 

@@ -92,8 +92,8 @@ async fn list<T>(
 
 #[async_trait(?Send)]
 impl MarketData for Upbit {
-    fn catalog_request(&self) -> Request {
-        Request::get("/v1/market/all")
+    fn catalog_request(&self) -> Option<Request> {
+        Some(Request::get("/v1/market/all"))
     }
 
     fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError> {
@@ -131,7 +131,8 @@ impl MarketData for Upbit {
     }
 
     fn streams(&self, channel: Channel) -> bool {
-        if let Channel::Candles(interval) = channel { candle_unit(interval).is_some() } else { true }
+        channel != Channel::Raw
+            && (if let Channel::Candles(interval) = channel { candle_unit(interval).is_some() } else { true })
     }
 
     fn poll_batch(&self, _: Channel) -> usize {

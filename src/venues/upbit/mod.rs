@@ -16,12 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorline_actors::venue::{Count, Key, Reach, Reading, Throttle, Venue, Verdict};
+use moorline_actors::venue::{BadKey, Count, Key, KeySettings, Reach, Reading, Throttle, Venue, Verdict};
 use moorline_actors::{Refusal, Response};
-use secrecy::SecretString;
 use serde::Deserialize;
-
-use super::json::raw_refusal;
 
 pub(super) struct Upbit;
 
@@ -44,7 +41,7 @@ impl Cause {
 }
 
 impl Venue for Upbit {
-    fn key(&self, key: &SecretString, secret: &SecretString) -> Result<Arc<dyn Key>, String> {
+    fn key(&self, KeySettings { key, secret, .. }: &KeySettings) -> Result<Arc<dyn Key>, BadKey> {
         Ok(Arc::new(signing::AccessKey::new(key, secret)?))
     }
 
@@ -57,7 +54,7 @@ impl Venue for Upbit {
             Ok(Failure { error }) => {
                 Refusal { status, code: error.name(), message: error.message.unwrap_or_default() }
             }
-            Err(_) => raw_refusal(response),
+            Err(_) => Refusal::from_body(response),
         };
         match (status, refusal.code.as_str()) {
             (429, _) => Verdict::Throttled(Throttle { reach: Reach::Group, wait: None, ban: false }),

@@ -122,10 +122,14 @@ pub(super) fn read_order_event(text: &[u8]) -> Result<Report, DecodeError> {
     serde_json::from_slice::<UpbitOrder>(text).map_err(undecodable)?.report()
 }
 
+fn read_order(response: &Response) -> Result<Report, CallError> {
+    response.json::<UpbitOrder>()?.report().map_err(bad_reply)
+}
+
 async fn one_order(rest: &Rest, request: Request) -> Result<Option<Report>, CallError> {
     match rest.send(request).await {
         Err(CallError::Rejected(refusal)) if refusal.code == "order_not_found" => Ok(None),
-        reply => Upbit.read_placed(&reply?).map(Some),
+        reply => read_order(&reply?).map(Some),
     }
 }
 
@@ -173,8 +177,8 @@ impl Trading for Upbit {
         }
     }
 
-    fn read_placed(&self, response: &Response) -> Result<Report, CallError> {
-        response.json::<UpbitOrder>()?.report().map_err(bad_reply)
+    fn read_placed(&self, _: &NewOrder, response: &Response) -> Result<Report, CallError> {
+        read_order(response)
     }
 
     async fn cancel(&self, rest: &Rest, _: &str, id: &str) -> Result<Option<Report>, CallError> {

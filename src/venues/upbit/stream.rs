@@ -111,7 +111,7 @@ impl Protocol for UpbitStream {
                 Channel::Candles(interval) => {
                     (format!("candle.{}", candle_unit(interval).unwrap_or_default()), Some(symbol.into()))
                 }
-                Channel::Orders => ("myOrder".into(), None),
+                Channel::Orders | Channel::Raw => ("myOrder".into(), None),
             };
             codes.entry(kind).or_default().extend(code);
         }
@@ -127,6 +127,7 @@ impl Protocol for UpbitStream {
             ],
             adds: wanted.difference(asked).copied().collect(),
             removes: asked.difference(wanted).copied().collect(),
+            ..Command::default()
         }
     }
 

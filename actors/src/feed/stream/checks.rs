@@ -32,6 +32,7 @@ impl Stream {
             Channel::Ticker
         };
         match self.trust {
+            _ if self.closed || self.polled_only || self.topic.channel == Channel::Raw => None,
             Trust::Broken { .. } if self.topic.channel == Channel::Book => {
                 Some((Channel::Book, true, self.ask_at))
             }
@@ -54,6 +55,17 @@ impl Stream {
         }
         let newer = polled.and_then(|polled| self.is_newer(polled));
         if let Some(polled) = polled {
+            let moved =
+                top(polled).is_none() || top(polled) != self.latest.as_ref().and_then(|(ours, _)| top(ours));
+            if newer == Some(true) && moved {
+                self.stir(now);
+            }
+            if let (Assembly::Tape(tape), true) = (&mut self.assembly, broken && newer != Some(false)) {
+                // The trades cannot be had, so their subscribers get the last price and the day's volume.
+                tape.tell_gap(out);
+                out.push(polled.clone());
+                self.sequence = Some(sequence(polled));
+            }
             if let (Assembly::Trades(trades), Event::Ticker(ticker)) = (&mut self.assembly, polled) {
                 trades.unsure = true;
                 if newer == Some(true) && !broken {
@@ -73,7 +85,7 @@ impl Stream {
                 out.push(polled.clone());
             }
         }
-        if polled.is_none() && broken && self.topic.channel == Channel::Trades {
+        if polled.is_none() && broken && matches!(self.assembly, Assembly::Trades(_)) {
             // The trades' own call may have quota, or work, where the ticker's does not.
             self.behind.get_or_insert((now, 0));
         }

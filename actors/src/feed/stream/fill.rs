@@ -25,10 +25,10 @@ impl Stream {
             }
             _ => {}
         }
-        if self.fetching || now.time < self.fetch_at {
+        if self.fetching || self.closed || now.time < self.fetch_at {
             return None;
         }
-        let (symbol, trusted) = (self.topic.symbol, !self.is_broken());
+        let (symbol, trusted) = (self.topic.symbol, !self.is_broken() && !self.polled_only);
         let job = match (&mut self.assembly, self.topic.channel) {
             (Assembly::Trades(trades), _)
                 if trades.has_hole() || (self.behind.is_some() && self.carried.is_some()) =>
@@ -78,6 +78,12 @@ impl Stream {
                 depth.fetched(book, out)
             }
             _ => {}
+        }
+        if self.polled_only {
+            self.trust = if failed { Trust::Unverified } else { Trust::Well };
+            if out.len() > before {
+                self.stir(now.time);
+            }
         }
         let background = matches!(job, Job::Trades { background: true, .. });
         if background && self.is_broken() {

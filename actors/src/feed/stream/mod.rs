@@ -2,6 +2,7 @@
 
 mod checks;
 mod fill;
+mod hours;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub(super) use self::fill::FILL_WITHIN;
 use super::candles::Candles;
 use super::depth::Depth;
 use super::rules::{Now, Outboxes};
+use super::tape::Tape;
 use super::trades::Trades;
 use crate::event::{Event, FeedState, Latest, Source};
 use crate::profile::StreamProfile;
@@ -24,6 +26,7 @@ const HOLE_SHOWS_AFTER: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 enum Assembly {
     Trades(Trades),
+    Tape(Tape),
     Candles(Candles),
     Depth(Depth),
     /// Each message replaces the last.
@@ -76,11 +79,22 @@ pub(super) struct Stream {
     fetching: bool,
     fetch_at: Time,
     fruitless: u32,
+    /// Whether no socket carries it, so that REST is its usual source.
+    pub polled_only: bool,
+    /// When it last had anything new, and whether it is now silent outside market hours.
+    active: Option<Time>,
+    closed: bool,
 }
 
 impl Stream {
     pub fn new(venue: &'static str, topic: Topic, profile: &StreamProfile, now: Now) -> Stream {
+        let polled_only = profile.candles_are_polled && matches!(topic.channel, Channel::Candles(_));
         let assembly = match topic.channel {
+            channel
+                if channel == Channel::Raw || (channel == Channel::Trades && profile.trades_without_ids) =>
+            {
+                Assembly::Tape(Tape::new(Event::gap(venue, topic)))
+            }
             Channel::Trades => {
                 Assembly::Trades(Trades::new(venue, topic.symbol, profile.consecutive_trade_ids, now.venue))
             }
@@ -98,7 +112,7 @@ impl Stream {
             assembly,
             state: FeedState::Connecting,
             trust: Trust::Well,
-            carried: None,
+            carried: polled_only.then_some(now.time),
             first_trusted: 0,
             newest_socket: 0,
             answerable_socket: 0,
@@ -114,6 +128,9 @@ impl Stream {
             fetching: false,
             fetch_at: now.time,
             fruitless: 0,
+            polled_only,
+            active: None,
+            closed: false,
         }
     }
 
@@ -147,7 +164,7 @@ impl Stream {
             Assembly::Trades(trades) => trades.has_hole(),
             Assembly::Candles(candles) => candles.has_hole(),
             Assembly::Depth(depth) => !depth.is_in_step(),
-            Assembly::Whole => false,
+            Assembly::Tape(_) | Assembly::Whole => false,
         }
     }
 
@@ -157,6 +174,7 @@ impl Stream {
             return;
         }
         (self.heard, self.quiet_checks, self.answerable_socket) = (now, 0, self.newest_socket);
+        self.stir(now);
         if !self.is_broken() {
             self.trust = Trust::Well;
         }
@@ -164,6 +182,7 @@ impl Stream {
             (Assembly::Trades(trades), Item::Event(Event::Trade(trade))) => {
                 trades.streamed(trade, socket, out)
             }
+            (Assembly::Tape(tape), Item::Event(event)) => tape.streamed(event, socket, out),
             (Assembly::Trades(trades), Item::LastTrade(trade)) => {
                 trades.doubt(socket);
                 trades.streamed(trade, socket, out);
@@ -194,6 +213,7 @@ impl Stream {
         match &mut self.assembly {
             Assembly::Trades(trades) => trades.doubt(socket),
             Assembly::Candles(candles) => candles.doubt(socket),
+            Assembly::Tape(tape) => tape.doubt(),
             _ => {}
         }
     }
@@ -211,10 +231,11 @@ impl Stream {
     }
 
     fn break_off(&mut self, now: Time) {
-        if self.carried.take().is_some() || !self.is_broken() {
+        if !self.polled_only && (self.carried.take().is_some() || !self.is_broken()) {
             (self.trust, self.ask_at) = (Trust::Broken { polled: false }, now);
             match &mut self.assembly {
                 Assembly::Trades(trades) => trades.unsure = true,
+                Assembly::Tape(tape) => tape.doubt(),
                 Assembly::Candles(candles) => drop(candles.anchor()),
                 Assembly::Depth(depth) => *depth = Depth::default(),
                 Assembly::Whole => {}
@@ -236,7 +257,9 @@ impl Stream {
         let depth = if let Assembly::Depth(depth) = &self.assembly { Some(depth) } else { None };
         if self.is_broken()
             && !hole
-            && self.carried.is_some_and(|since| self.heard >= since || depth.is_some())
+            && self.carried.is_some_and(|since| {
+                self.heard >= since || depth.is_some() || self.topic.channel == Channel::Raw
+            })
         {
             (self.trust, self.behind) = (Trust::Well, None);
         }
@@ -246,9 +269,11 @@ impl Stream {
         }
         let doubtful = showing || self.behind.is_some() || (hole && depth.is_some());
         match self.trust {
+            _ if self.closed => FeedState::Closed,
             Trust::Well | Trust::Suspect(_) if self.carried.is_some() && !doubtful => FeedState::Live,
             Trust::Broken { polled: true } => FeedState::Fallback,
             _ if self.state == FeedState::Connecting
+                || self.state == FeedState::Closed && self.trust == Trust::Well && self.carried.is_none()
                 || self.state == FeedState::Fallback && !self.is_broken() =>
             {
                 self.state

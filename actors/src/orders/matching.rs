@@ -1,0 +1,117 @@
+//! Orders at a venue without client ids: telling ours from others by their terms and their time.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::desk::Desk;
+use super::{NewOrder, OrderId, OrderState, Report};
+use crate::error::CallError;
+use crate::time::Time;
+use crate::venue::Search;
+
+/// This many notices of orders that nobody has claimed are kept. The oldest give way.
+const STRAYS_KEPT: usize = 2000;
+/// Such a venue's order numbers recur on its next day, which is at least this far off.
+const NUMBERS_LAST: Duration = Duration::from_secs(10 * 3600);
+const FORGET_EVERY: Duration = Duration::from_secs(60);
+/// A notice can come before the venue's queries show it.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+
+/// Notices that came for no order that we know. One may have overtaken its order's reply.
+#[derive(Default)]
+pub(super) struct Strays {
+    reports: RefCell<VecDeque<(Timestamp, Report)>>,
+    forget_at: Cell<Time>,
+}
+
+impl Report {
+    /// Whether this could be the venue's account of `order`.
+    pub fn fits(&self, order: &NewOrder) -> bool {
+        (self.symbol, self.side, self.size, self.price)
+            == (order.symbol.as_str(), order.side, order.size(), order.price())
+    }
+}
+
+impl Desk {
+    pub(super) fn matches_orders(&self) -> bool {
+        let setup = &self.rest.pipeline.setup;
+        setup.profile.orders_without_ids && !setup.dry_run
+    }
+
+    pub(super) fn keep_stray(&self, report: &Report) {
+        if self.matches_orders() && self.tracker.borrow().identify(report).is_none() {
+            let mut reports = self.strays.reports.borrow_mut();
+            if reports.len() == STRAYS_KEPT {
+                reports.pop_front();
+            }
+            reports.push_back((Timestamp::now(), report.clone()));
+        }
+    }
+
+    /// Gives orders whose number has just become known the notices that came before it.
+    pub(super) fn claim_strays(&self) {
+        let mut tracker = self.tracker.borrow_mut();
+        self.strays.reports.borrow_mut().retain(|(_, report)| {
+            let ours = tracker.identify(report).is_some();
+            !(ours && tracker.handle_report(report.clone(), self.rest.now()).is_some())
+        });
+    }
+
+    pub(super) fn forget_old_numbers(&self) {
+        if self.matches_orders() && self.rest.now() >= self.strays.forget_at.get() {
+            self.strays.forget_at.set(self.rest.now() + FORGET_EVERY);
+            let horizon = Timestamp::now().checked_sub(NUMBERS_LAST).unwrap_or(Timestamp::MIN);
+            self.strays.reports.borrow_mut().retain(|(at, _)| *at > horizon);
+            self.tracker.borrow_mut().forget_numbers(horizon);
+        }
+    }
+
+    /// A notice has said that an order changed, and not exactly how.
+    pub(super) fn inquire(self: &Rc<Self>, symbol: &'static str, id: String) {
+        self.spawn(async move |desk| {
+            let search = Search { symbol, id: Some(id), client_id: String::new(), intent: None };
+            for wait in [Duration::ZERO, SECOND_LOOK] {
+                tokio::time::sleep(wait).await;
+                if let Ok(Some(report)) = desk.market.look_up(&desk.rest, &search).await {
+                    let ended = report.state.is_final();
+                    desk.report(report);
+                    desk.act();
+                    if ended {
+                        break;
+                    }
+                }
+            }
+        });
+    }
+
+    /// Finds an order: by its id if it has one, else as the only one that fits it and is not spoken for.
+    pub(super) async fn find(&self, id: &OrderId, search: &Search) -> Result<Option<Report>, CallError> {
+        let intent = search.intent.as_ref().filter(|_| search.id.is_none() && self.matches_orders());
+        let Some((order, placed)) = intent else { return self.market.look_up(&self.rest, search).await };
+        let setup = &self.rest.pipeline.setup;
+        let until = placed
+            .checked_add(order.deadline.saturating_add(2 * setup.profile.timeout))
+            .unwrap_or(Timestamp::MAX);
+        let listed = setup.venue.orders_between(&self.rest, search.symbol, *placed, until).await?;
+
+        let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
+        let accepted = strays.iter().filter(|(at, report)| {
+            (*placed..=until).contains(at) && report.state == OrderState::Open && report.filled.is_zero()
+        });
+        let mut candidates: BTreeMap<_, _> = (accepted.map(|(_, report)| report.clone()).chain(listed))
+            .filter(|report| report.fits(order) && tracker.identify(report).is_none())
+            .map(|report| (report.id.clone(), report))
+            .collect();
+        let (sending, unknown) = tracker.look_alikes(id);
+        match candidates.len() {
+            0 => Ok(None),
+            _ if sending > 0 => Err(CallError::Unknown("an order just like it awaits its reply".into())),
+            1 if unknown == 0 => Ok(candidates.pop_first().map(|(_, report)| report)),
+            _ => Err(CallError::Ambiguous(candidates.into_keys().collect())),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Reading the brokers' JSON, in which a number may be a string, padded, signed or left out.
+
+use moorline_actors::venue::parse_decimal;
+use rust_decimal::Decimal;
+use serde_json::Value;
+
+/// A figure without its signs, which on a price are a direction.
+pub(in crate::venues) fn magnitude(text: &[u8]) -> Option<Decimal> {
+    let start = text.iter().position(|byte| !b" +-".contains(byte))?;
+    let digits = text[start..].trim_ascii_end();
+    if digits.contains(&b',') {
+        return parse_decimal(&digits.iter().copied().filter(|byte| *byte != b',').collect::<Vec<_>>());
+    }
+    parse_decimal(digits).map(|figure| figure.normalize())
+}
+
+pub(in crate::venues) trait Fields {
+    /// A member without its padding; empty if it is missing or no string.
+    fn text(&self, name: &str) -> &str;
+
+    /// A member's magnitude.
+    fn figure(&self, name: &str) -> Option<Decimal>;
+
+    /// The same, with its sign.
+    fn signed(&self, name: &str) -> Option<Decimal>;
+
+    fn whole(&self, name: &str) -> Option<u64> {
+        self.figure(name)?.try_into().ok()
+    }
+
+    /// A list's rows. Brokers leave out a list that is empty.
+    fn rows(&self, name: &str) -> &[Value];
+}
+
+impl Fields for Value {
+    fn text(&self, name: &str) -> &str {
+        self[name].as_str().unwrap_or_default().trim()
+    }
+
+    fn figure(&self, name: &str) -> Option<Decimal> {
+        match &self[name] {
+            Value::String(text) => magnitude(text.as_bytes()),
+            Value::Number(number) => magnitude(number.to_string().as_bytes()),
+            _ => None,
+        }
+    }
+
+    fn signed(&self, name: &str) -> Option<Decimal> {
+        let negative = self.text(name).starts_with('-') || self[name].as_i64().is_some_and(i64::is_negative);
+        self.figure(name).map(|figure| if negative { (-figure).normalize() } else { figure })
+    }
+
+    fn rows(&self, name: &str) -> &[Value] {
+        self[name].as_array().map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,200 @@
+//! The socket: JSON for control, and records of fields parted by `^` for data.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use cbc::cipher::block_padding::Pkcs7;
+use cbc::cipher::{BlockDecryptMut, KeyIvInit};
+use moorline_actors::Side;
+use moorline_actors::venue::{DecodeError, Signal};
+use serde_json::{Value, json};
+
+use super::Kis;
+use crate::venues::broker::{
+    AppKey, Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording,
+    magnitude, side_from_code,
+};
+use crate::venues::json::{need, undecodable};
+
+const TRADES: &str = "H0STCNT0";
+const BOOK: &str = "H0STASP0";
+/// The fewest fields that hold all that we read of each record.
+const TRADE_FIELDS: usize = 22;
+const BOOK_FIELDS: usize = 43;
+const NOTICE_FIELDS: usize = 17;
+/// The widths of a notice until 2025-03-04 and since. Fields were inserted, so its price moved.
+const OLD_NOTICE: usize = 23;
+const NOTICE: usize = 26;
+
+pub(in crate::venues) struct KisWording {
+    approval: String,
+    notices: (&'static str, String),
+    /// Notices cover every account of the HTS ID.
+    account: Option<String>,
+    /// The key and the IV of the notices.
+    cipher: Option<(String, String)>,
+    notice_width: Option<usize>,
+}
+
+type Record<'a> = &'a [&'a [u8]];
+
+fn text(field: &[u8]) -> &str {
+    str::from_utf8(field).unwrap_or_default().trim()
+}
+
+fn trade(record: Record<'_>, now: Seoul) -> Option<Print> {
+    let day = Day::new([2, 7, 8, 9, 13].map(|index| magnitude(record[index])))?;
+    let date = record.get(33).and_then(|date| Seoul::parse(&format!("{}{}", text(date), text(record[1]))));
+    let side = if record[21] == b"5" { Side::Sell } else { Side::Buy };
+    Some(Print {
+        day,
+        size: magnitude(record[12])?,
+        side,
+        time: date.map_or_else(|| now.latest(record[1]), |time| time.0),
+    })
+}
+
+fn book(record: Record<'_>, now: Seoul) -> Option<Ladder> {
+    let level = |side, depth: usize| {
+        let price = depth + if side == Side::Buy { 12 } else { 2 };
+        [price, price + 20].map(|index| magnitude(record[index]))
+    };
+    Ladder::new(level, Some(now.latest(record[1])))
+}
+
+fn notice(record: Record<'_>, now: Seoul) -> Option<Notice> {
+    let field = |index: usize| text(record[index]);
+    let (size, price) = (magnitude(record[9])?, magnitude(record[10]));
+    let (fills, own) = (field(13) == "2", field(2).parse().ok()?);
+    let original = field(3).parse().ok().filter(|original| *original > 0 && !fills);
+    // In a fill, fields 9 and 10 are the fill's. In anything else they are the order's.
+    let step = match (field(12), field(5), field(14)) {
+        _ if fills => Step::Filled { size, price: price?, mark: field(11).into() },
+        ("0", "2", "2") | ("0", _, "3") => Step::Cancelled { size },
+        ("0", "0", _) => Step::Accepted,
+        _ => Step::Other,
+    };
+    let limit = record
+        .get(if record.len() < NOTICE { OLD_NOTICE - 1 } else { NOTICE - 1 })
+        .and_then(|price| magnitude(price));
+    let (size, price) = if fills { (magnitude(record[16])?, limit) } else { (size, price) };
+    let ticket = Ticket::new(field(8), side_from_code(field(4))?, size, price);
+    Some(Notice { number: original.unwrap_or(own), ticket, step, time: now.latest(record[11]) })
+}
+
+impl KisWording {
+    pub fn new(approval: &str, paper: bool, key: &AppKey) -> KisWording {
+        KisWording {
+            approval: approval.into(),
+            notices: (if paper { "H0STCNI9" } else { "H0STCNI0" }, key.hts_id.clone().unwrap_or_default()),
+            account: key.account.as_ref().map(|(number, product)| format!("{number}{product}")),
+            cipher: None,
+            notice_width: None,
+        }
+    }
+
+    fn control(&mut self, message: &str) -> Result<Option<Heard<'static>>, DecodeError> {
+        let json: Value = serde_json::from_str(message).map_err(undecodable)?;
+        let (channel, body) = (json["header"].text("tr_id"), &json["body"]);
+        if channel == "PINGPONG" {
+            return Ok(Some(Heard::Signal(Signal::Reply(message.into()))));
+        }
+        if channel == self.notices.0 && !body["output"].text("key").is_empty() {
+            self.cipher = Some((body["output"].text("key").into(), body["output"].text("iv").into()));
+        }
+        // The text may quote the approval key.
+        let reason =
+            || format!("{} {}", body.text("msg_cd"), body.text("msg1").replace(&self.approval, "[hidden]"));
+        Ok(Some(match body.text("msg_cd") {
+            "OPSP0000" | "OPSP0001" | "OPSP0002" | "OPSP0003" => Heard::Ack,
+            "OPSP0011" => Heard::Signal(Signal::BadToken),
+            "OPSP8996" => Heard::Signal(Signal::KeyInUse),
+            _ if body.text("rt_cd") == "0" => Heard::Ack,
+            "" => return Ok(None),
+            _ => Heard::Declined(reason()),
+        }))
+    }
+
+    fn decrypt(&self, payload: &[u8]) -> Option<Vec<u8>> {
+        let (key, iv) = self.cipher.as_ref()?;
+        let cipher = cbc::Decryptor::<aes::Aes256>::new_from_slices(key.as_bytes(), iv.as_bytes()).ok()?;
+        cipher.decrypt_padded_vec_mut::<Pkcs7>(&BASE64_STANDARD.decode(payload.trim_ascii()).ok()?).ok()
+    }
+
+    fn note_width(&mut self, width: usize) {
+        if self
+            .notice_width
+            .replace(width)
+            .map_or(![OLD_NOTICE, NOTICE].contains(&width), |last| last != width)
+        {
+            tracing::warn!(
+                event = "layout_changed",
+                fields = width,
+                "KIS's order notices have a new layout; reading on"
+            );
+        }
+    }
+}
+
+impl Wording for KisWording {
+    const NUMBER_WIDTH: usize = Kis::NUMBER_WIDTH;
+    const NOTICE_SLOTS: usize = 1;
+
+    fn frames(&self, register: bool, feed: Feed, symbols: &[&str]) -> Vec<String> {
+        let frame = |symbol: &&str| {
+            let (channel, key) = match feed {
+                Feed::Trades => (TRADES, *symbol),
+                Feed::Book => (BOOK, *symbol),
+                Feed::Notices => (self.notices.0, self.notices.1.as_str()),
+            };
+            let action = if register { "1" } else { "2" };
+            let header = json!({ "approval_key": self.approval, "custtype": "P", "tr_type": action, "content-type": "utf-8" });
+            json!({ "header": header, "body": { "input": { "tr_id": channel, "tr_key": key } } }).to_string()
+        };
+        symbols.iter().map(frame).collect()
+    }
+
+    fn read(
+        &mut self,
+        message: &[u8],
+        now: Seoul,
+        hear: &mut dyn FnMut(Heard<'_>),
+    ) -> Result<(), DecodeError> {
+        if message.starts_with(b"{") {
+            return self
+                .control(&String::from_utf8_lossy(message))
+                .map(|heard| heard.into_iter().for_each(hear));
+        }
+        let mut parts = message.splitn(4, |byte| *byte == b'|');
+        let [flag, channel, count, payload] = std::array::from_fn(|_| parts.next());
+        let (payload, channel) = (need(payload, "the payload")?, text(channel.unwrap_or_default()));
+        let fewest = match channel {
+            TRADES => TRADE_FIELDS,
+            BOOK => BOOK_FIELDS,
+            _ if channel == self.notices.0 => NOTICE_FIELDS,
+            _ => return Ok(()),
+        };
+        let plain =
+            if flag == Some(b"1") { Some(need(self.decrypt(payload), "the cipher text")?) } else { None };
+        let fields: Vec<_> = plain.as_deref().unwrap_or(payload).split(|byte| *byte == b'^').collect();
+        // Records have no separator, and grow without notice, so only their count tells their width.
+        let count = count
+            .and_then(|count| text(count).parse::<usize>().ok())
+            .filter(|count| fields.len().is_multiple_of(*count));
+        let width = need(
+            count.map(|count| fields.len() / count).filter(|width| *width >= fewest),
+            "the record count",
+        )?;
+        for record in fields.chunks(width) {
+            match channel {
+                TRADES => hear(Heard::Trade(record[0], need(trade(record, now), "a trade's figures")?)),
+                BOOK => hear(Heard::Book(record[0], need(book(record, now), "a book's figures")?)),
+                _ if self.account.as_ref().is_some_and(|account| !account.starts_with(text(record[1]))) => {}
+                _ => {
+                    self.note_width(width);
+                    hear(Heard::Notice(need(notice(record, now), "a notice's figures")?));
+                }
+            }
+        }
+        Ok(())
+    }
+}

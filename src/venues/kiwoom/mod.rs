@@ -1,0 +1,248 @@
+//! Kiwoom Securities' REST API: domestic stocks on KRX.
+
+mod stream;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use moorline_actors::venue::{Purpose, Rest, Verdict, Wire};
+use moorline_actors::{Balance, CallError, Interval, NotSent, Request, Response, Side};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use self::stream::KiwoomWording;
+use super::broker::{
+    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance,
+    flat_body, pages, plain, refusal, side_from_code,
+};
+use super::json::bad_reply;
+
+const JSON: &str = "application/json;charset=UTF-8";
+const ORDER_KINDS: [&str; 4] = ["0", "3", "10", "20"];
+const DAY: [&str; 5] = ["cur_prc", "open_pric", "high_pric", "low_pric", "trde_qty"];
+
+pub(super) struct Kiwoom {
+    paper: bool,
+}
+
+fn call(family: &str, code: &str) -> Request {
+    Request::post(&format!("/api/dostk/{family}")).header("api-id", code)
+}
+
+/// The code inside a message: `[8005:…]`, `[CODE=8005, …]`, `[1634]` or `[2000](RC4058:…)`.
+fn inner_code(message: &str) -> Option<&str> {
+    let (_, inside) = message.split_once('[')?;
+    let inside = inside.strip_prefix("2000](").or(inside.strip_prefix("CODE=")).unwrap_or(inside);
+    inside.split(|c: char| !c.is_ascii_alphanumeric()).next().filter(|code| !code.is_empty())
+}
+
+#[async_trait(?Send)]
+impl Dialect for Kiwoom {
+    const NUMBER_WIDTH: usize = 7;
+
+    type Wording = KiwoomWording;
+
+    fn new(paper: bool) -> Kiwoom {
+        Kiwoom { paper }
+    }
+
+    fn classify(status: u16, body: &Value) -> Option<Verdict> {
+        let outer = body.whole("return_code").or_else(|| body.whole("returnCode"))?;
+        let (message, outer_text) = (body.text("return_msg"), outer.to_string());
+        let code = inner_code(message).unwrap_or(&outer_text);
+        let refusal = refusal(status, code, message);
+        Some(match code {
+            _ if outer == 0 && status == 200 => Verdict::Success,
+            _ if status == 429 => THROTTLED,
+            "1700" | "1701" | "1702" => THROTTLED,
+            "8005" | "8010" | "8031" | "8103" => Verdict::BadToken(refusal),
+            "8003" | "8006" | "8009" => Verdict::TryAgain(refusal),
+            "8001" | "8002" | "8011" | "8012" | "8020" | "8030" | "8040" | "8050" => {
+                Verdict::BadCredential(refusal)
+            }
+            _ if code == "1999" || status >= 500 => Verdict::Uncertain(refusal),
+            _ => Verdict::Rejected(refusal),
+        })
+    }
+
+    fn sign(&self, key: &AppKey, request: &Request) -> Result<Wire, NotSent> {
+        Ok(key.wire(JSON, flat_body(request)))
+    }
+
+    fn token_call(key: &AppKey, _: Purpose) -> (&'static str, Wire) {
+        let body = json!({
+            "grant_type": "client_credentials", "appkey": key.key.expose_secret(), "secretkey": key.secret.expose_secret(),
+        });
+        ("/oauth2/token", key.wire(JSON, body.to_string()))
+    }
+
+    fn read_token(_: Purpose, body: &Value, _: Timestamp) -> (&str, Option<Timestamp>) {
+        (body.text("token"), Seoul::parse(body.text("expires_dt")).map(|expires| expires.0))
+    }
+
+    fn next_page(request: &Request, response: &Response, _: &Value) -> Option<Request> {
+        let key = response
+            .header("next-key")
+            .filter(|key| !key.is_empty() && response.header("cont-yn") == Some("Y"))?;
+        Some(request.clone().header("cont-yn", "Y").header("next-key", key))
+    }
+
+    fn wording(&self, _: &AppKey, token: &str) -> KiwoomWording {
+        KiwoomWording { token: token.into() }
+    }
+
+    fn days_batch(&self) -> usize {
+        100
+    }
+
+    fn days_request(&self, symbols: &[&str]) -> Request {
+        call("stkinfo", "ka10095").param("stk_cd", symbols.join("|"))
+    }
+
+    fn read_days(body: &Value) -> Vec<(&str, Day)> {
+        body.rows("atn_stk_infr")
+            .iter()
+            .filter_map(|row| Some((row.text("stk_cd"), Day::read(row, DAY)?)))
+            .collect()
+    }
+
+    fn book_request(symbol: &str) -> Request {
+        call("mrkcond", "ka10004").param("stk_cd", symbol)
+    }
+
+    /// `bid` in these names only means a price.
+    fn read_book(body: &Value) -> Option<Ladder> {
+        let level = |side, depth| {
+            let side = if side == Side::Buy { "buy" } else { "sel" };
+            let level = if depth == 1 { "fpr".into() } else { format!("{depth}th_pre") };
+            ["bid", "req"].map(|what| body.figure(&format!("{side}_{level}_{what}")))
+        };
+        Ladder::new(level, None)
+    }
+
+    /// Minutes cannot be asked for by time, so older ones are reached by paging.
+    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, _: usize) -> Option<Request> {
+        let request = match interval {
+            Interval::DAY => call("chart", "ka10081").param("base_dt", last.date()),
+            _ => call("chart", "ka10080").param("tic_scope", 1),
+        };
+        Some(request.param("stk_cd", symbol).param("upd_stkpc_tp", 1))
+    }
+
+    fn read_chart(body: &Value, interval: Interval) -> Option<Vec<Bar>> {
+        let (list, stamp, clock) = match interval {
+            Interval::DAY => ("stk_dt_pole_chart_qry", "dt", None),
+            _ => ("stk_min_pole_chart_qry", "cntr_tm", Some("")),
+        };
+        let rows = body.rows(list).iter().filter(|row| !row.text(stamp).is_empty());
+        rows.map(|row| Bar::read(row, row.text(stamp), clock, DAY)).collect()
+    }
+
+    fn order_request(&self, ticket: &Ticket) -> Request {
+        call("ordr", if ticket.side == Side::Buy { "kt10000" } else { "kt10001" })
+            .params_from([
+                ("dmst_stex_tp", "KRX"),
+                ("stk_cd", &ticket.symbol),
+                ("trde_tp", ticket.kind(ORDER_KINDS)),
+                ("cond_uv", ""),
+            ])
+            .param("ord_qty", ticket.size)
+            .param("ord_uv", ticket.price.map(|price| price.to_string()).unwrap_or_default())
+    }
+
+    fn read_ticket(request: &Request) -> Option<Ticket> {
+        let side = match request.header_value("api-id")? {
+            "kt10000" => Side::Buy,
+            "kt10001" => Side::Sell,
+            _ => return None,
+        };
+        let body: Value = serde_json::from_str(&flat_body(request)).ok()?;
+        let price = body.figure("ord_uv").filter(|_| ["0", "10", "20"].contains(&body.text("trde_tp")));
+        Some(Ticket::new(body.text("stk_cd"), side, body.figure("ord_qty")?, price))
+    }
+
+    fn read_receipt(body: &Value) -> Option<(u64, String)> {
+        Some((body.whole("ord_no")?, String::new()))
+    }
+
+    fn cancel_request(&self, row: &Row) -> Request {
+        call("ordr", "kt10003")
+            .params_from([
+                ("dmst_stex_tp", row.exchange()),
+                ("stk_cd", &row.ticket.symbol),
+                ("cncl_qty", "0"),
+            ])
+            .param("orig_ord_no", format_args!("{:07}", row.number))
+    }
+
+    fn orders_request(&self, listing: Listing, symbol: Option<&str>, _: Seoul) -> Option<Request> {
+        let request = match listing {
+            Listing::Open => call("acnt", "ka10075")
+                .params_from([("trde_tp", "0"), ("stex_tp", "0")])
+                .param("all_stk_tp", u8::from(symbol.is_some())),
+            Listing::Day(day) => call("acnt", "kt00007")
+                .params_from([
+                    ("ord_dt", day.date().as_str()),
+                    ("qry_tp", "2"),
+                    ("stk_bond_tp", "0"),
+                    ("sell_tp", "0"),
+                ])
+                .params_from([("fr_ord_no", ""), ("dmst_stex_tp", if self.paper { "KRX" } else { "%" })]),
+        };
+        Some(request.param("stk_cd", symbol.unwrap_or_default()))
+    }
+
+    fn read_orders(body: &Value) -> Option<Vec<Row>> {
+        let read = |row: &Value| {
+            let (side, filled) =
+                (side_from_code(row.text("io_tp_nm"))?, row.figure("cntr_qty").unwrap_or_default());
+            let price = row.figure("ord_uv").or_else(|| row.figure("ord_pric"));
+            let exchange = match (row.text("sor_yn"), row.text("stex_tp")) {
+                ("Y", _) => "SOR",
+                (_, "2") => "NXT",
+                _ => row.text("dmst_stex_tp"),
+            };
+            Some(Row {
+                filled,
+                // The list of open orders has a price of the last fill, or of all: it does not say.
+                value: row.figure("cntr_uv").map(|average| average.saturating_mul(filled)),
+                open: row.figure("ord_remnq").or_else(|| row.figure("oso_qty"))?,
+                clock: row.text("ord_tm").into(),
+                exchange: exchange.into(),
+                ..Row::new(
+                    row.whole("ord_no")?,
+                    Ticket::new(row.text("stk_cd"), side, row.figure("ord_qty")?, price),
+                )
+            })
+        };
+        let rows = body.rows("oso").iter().chain(body.rows("acnt_ord_cntr_prps_dtl"));
+        rows.filter(|row| !row.text("ord_no").is_empty() && !row.text("io_tp_nm").contains("취소"))
+            .map(read)
+            .collect()
+    }
+
+    async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
+        let cash: Value = rest.send(call("acnt", "kt00001").param("qry_tp", 3)).await?.json()?;
+        let free = cash.signed("ord_alow_amt").ok_or_else(|| bad_reply("it holds no cash"))?;
+        let total = cash.signed("d2_entra").or_else(|| cash.signed("entr")).unwrap_or(free);
+        let mut balances = Vec::from_iter(balance("KRW", total, free));
+        let page = |body: &Value| {
+            for row in
+                body.rows("acnt_evlt_remn_indv_tot").iter().filter(|row| !row.text("stk_cd").is_empty())
+            {
+                balances.extend(balance(
+                    plain(row.text("stk_cd")),
+                    row.figure("rmnd_qty")?,
+                    row.figure("trde_able_qty")?,
+                ));
+            }
+            Some(Enough(false))
+        };
+        pages::<Kiwoom>(
+            rest,
+            call("acnt", "kt00018").params_from([("qry_tp", "1"), ("dmst_stex_tp", "KRX")]),
+            page,
+        )
+        .await?;
+        Ok(balances)
+    }
+}

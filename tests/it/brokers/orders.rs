@@ -1,0 +1,246 @@
+//! Orders without client ids, notices without fill ids, and lists in pages.
+
+use moorline::sim::{ACCOUNT, OrderFault, RestFault, Sockets, Venue};
+use moorline::{
+    CallError, Channel, Client, Decimal, Event, Events, FeedState, NewOrder, NotSent, OrderState, Running,
+    Side, TimeInForce,
+};
+
+use super::{SAMSUNG, fills, on_paper, quiet, resting, settings, until_feed, until_order};
+use crate::support::{Rig, events_until, secs};
+
+at_each_broker!(
+    notices_give_each_fill_without_a_query,
+    a_fill_that_overtakes_the_reply_or_comes_twice_counts_once,
+    fills_missed_in_a_break_or_a_restart_are_told_once,
+    two_candidates_are_ambiguous_and_nothing_is_sent_again,
+    lists_are_read_to_their_last_page,
+    a_refusal_is_final_and_what_cannot_be_sent_is_not,
+    paper_trading_places_and_cancels,
+);
+
+/// A runtime whose order notices are live.
+fn listening(rig: &Rig, venue: Venue, extra: &str) -> (Running, Client, Events) {
+    let running = rig.start(&settings(rig, venue, extra));
+    let (client, mut events) = running.client("test");
+    client.subscribe(venue.name(), Channel::Orders, [""; 0]);
+    until_feed(&mut events, FeedState::Live);
+    client.unsubscribe(venue.name(), Channel::Orders, [""; 0]);
+    (running, client, events)
+}
+
+fn fill(rig: &Rig, venue: Venue, size: i64) {
+    let order = rig.sim.orders(venue).pop().unwrap();
+    rig.sim.fill_order(venue, SAMSUNG, &order.id, Some(size.into())).unwrap();
+}
+
+fn sizes(events: &[Event]) -> Vec<i64> {
+    fills(events).into_iter().map(|(size, _)| size.try_into().unwrap()).collect()
+}
+
+fn notices_give_each_fill_without_a_query(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    for code in ["TTTC0081R", "kt00007", "ka10075", "t0425"] {
+        rig.sim.script(venue, if venue == Venue::Kis { "GET" } else { "POST" }, code, 1000, RestFault::Reset);
+    }
+    let id = client.place(venue.name(), resting(venue));
+    until_order(&mut events, &id, OrderState::Open);
+    [1, 2, 7].into_iter().for_each(|size| fill(&rig, venue, size));
+    let (_, seen) = until_order(&mut events, &id, OrderState::Filled);
+    assert_eq!(fills(&seen), [1, 2, 7].map(|size| (size.into(), 60_000.into())));
+}
+
+fn a_fill_that_overtakes_the_reply_or_comes_twice_counts_once(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    for fault in [OrderFault::EventBeforeReply, OrderFault::RepeatedEvents] {
+        rig.sim.fault_next_order(venue, fault);
+        let id = client.place(venue.name(), NewOrder::market(Side::Buy, SAMSUNG, 3.into()));
+        let (_, seen) = until_order(&mut events, &id, OrderState::Filled);
+        assert_eq!(sizes(&seen).iter().sum::<i64>(), 3, "{fault:?}");
+    }
+    // On KIS, equal fills within a second cannot be told from a repeat.
+    let id = client.place(venue.name(), resting(venue));
+    until_order(&mut events, &id, OrderState::Open);
+    [5, 5].into_iter().for_each(|size| fill(&rig, venue, size));
+    assert_eq!(sizes(&until_order(&mut events, &id, OrderState::Filled).1), [5, 5]);
+}
+
+fn fills_missed_in_a_break_or_a_restart_are_told_once(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (running, client, mut events) = listening(&rig, venue, "");
+    let id = client.place(venue.name(), resting(venue));
+    until_order(&mut events, &id, OrderState::Open);
+    rig.sim.mute_sockets(venue, Sockets::All);
+    fill(&rig, venue, 3);
+    rig.sim.reset_sockets(venue, Sockets::All);
+    let seen = events_until(&mut events, "the missed fill", |event| matches!(event, Event::Fill(_)));
+    assert_eq!(sizes(&seen), [3]);
+    // Taking the next event is what acknowledges the last.
+    until_order(&mut events, &id, OrderState::Open);
+    client.order(venue.name(), &id).wait().unwrap();
+    running.stop();
+
+    fill(&rig, venue, 7);
+    let running = rig.start(&settings(&rig, venue, ""));
+    let (client, mut events) = running.client("test");
+    drop(client.recover());
+    let (order, seen) = until_order(&mut events, &id, OrderState::Filled);
+    assert_eq!((sizes(&seen), order.filled_size), (vec![7], Decimal::TEN));
+}
+
+fn two_candidates_are_ambiguous_and_nothing_is_sent_again(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    let raw = match venue {
+        Venue::Kis => moorline::Request::post("/uapi/domestic-stock/v1/trading/order-cash")
+            .header("tr_id", "TTTC0012U")
+            .params_from([("PDNO", SAMSUNG), ("ORD_DVSN", "00"), ("ORD_QTY", "10"), ("ORD_UNPR", "60000")]),
+        Venue::Kiwoom => moorline::Request::post("/api/dostk/ordr")
+            .header("api-id", "kt10000")
+            .json(r#"{"dmst_stex_tp":"KRX","stk_cd":"005930","ord_qty":"10","ord_uv":"60000","trde_tp":"0"}"#),
+        _ => moorline::Request::post("/stock/order").header("tr_cd", "CSPAT00601").json(
+            r#"{"CSPAT00601InBlock1":{"IsuNo":"A005930","OrdQty":10,"OrdPrc":60000,"BnsTpCode":"2","OrdprcPtnCode":"00","OrdCndiTpCode":"0"}}"#,
+        ),
+    };
+    rig.sim.fault_next_order(venue, OrderFault::ExecutedThenSilent);
+    let id = client.place(venue.name(), resting(venue));
+    crate::support::eventually("the first order", || rig.sim.orders(venue).len() == 1);
+    client.request(venue.name(), raw).wait().unwrap();
+    let seen = events_until(
+        &mut events,
+        "the verdict",
+        |event| matches!(event, Event::Order(order) if matches!(order.error, Some(CallError::Ambiguous(_))) || order.state != OrderState::Unknown),
+    );
+    let Some(Event::Order(order)) = seen.last() else { unreachable!() };
+    let ids: Vec<_> = rig.sim.orders(venue).into_iter().map(|order| order.id).collect();
+    assert!(
+        matches!(&order.error, Some(CallError::Ambiguous(candidates)) if *candidates == ids),
+        "{order:?}"
+    );
+    assert_eq!((&order.id, order.state, ids.len()), (&id, OrderState::Unknown, 2));
+}
+
+fn lists_are_read_to_their_last_page(venue: Venue) {
+    let rig = Rig::new(
+        quiet().rules(venue, |rules| (rules.page_size, rules.refuses_oversized_cancels) = (Some(2), true)),
+    );
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    for _ in 0..5 {
+        until_order(&mut events, &client.place(venue.name(), resting(venue)), OrderState::Open);
+    }
+    fill(&rig, venue, 4);
+    let balances = client.balances(venue.name()).wait().unwrap();
+    assert_eq!(balances.len(), rig.sim.symbols(venue).len() + 1);
+    for balance in balances {
+        let truth = rig.sim.balance(venue, ACCOUNT, &balance.currency).unwrap();
+        assert_eq!((balance.free, balance.locked), (truth.free, truth.locked), "{}", balance.currency);
+    }
+    assert_eq!(client.cancel_all(venue.name(), None).wait().unwrap(), 5);
+    assert!(rig.sim.orders(venue).iter().all(|order| order.state == moorline::sim::OrderState::Cancelled));
+    assert_eq!(rig.sim.score(venue).throttled, 0);
+}
+
+fn a_refusal_is_final_and_what_cannot_be_sent_is_not(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    let buy = |size: i64, price: i64| NewOrder::limit(Side::Buy, SAMSUNG, size.into(), price.into());
+    for (order, state) in [
+        (buy(1, 10_000), OrderState::Rejected),
+        (buy(1, 60_001), OrderState::NotSent),
+        (buy(1, 60_000).time_in_force(TimeInForce::PostOnly), OrderState::NotSent),
+        (NewOrder::market(Side::Buy, "SAMSUNG", 1.into()), OrderState::NotSent),
+        (buy(1, 60_000).time_in_force(TimeInForce::ImmediateOrCancel), OrderState::Cancelled),
+    ] {
+        until_order(&mut events, &client.place(venue.name(), order), state);
+    }
+    assert_eq!(rig.sim.orders(venue).len(), 1);
+}
+
+fn paper_trading_places_and_cancels(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&on_paper(&rig, venue));
+    let (client, mut events) = running.client("test");
+    let id = client.place(venue.name(), resting(venue));
+    until_order(&mut events, &id, OrderState::Open);
+    client.cancel(&id);
+    until_order(&mut events, &id, OrderState::Cancelled);
+    assert_eq!(
+        Vec::from_iter(rig.sim.orders(venue).into_iter().map(|order| order.account)),
+        [moorline::sim::PAPER_ACCOUNT]
+    );
+    assert_eq!(rig.sim.score(venue).throttled, 0);
+}
+
+#[test]
+fn a_paper_setting_never_reaches_a_live_account() {
+    let rig = Rig::new(
+        quiet().rules(Venue::Kiwoom, |rules| rules.address = Some(moorline::sim::Environment::Paper)),
+    );
+    let toml = Venue::BROKERS.map(|venue| settings(&rig, venue, "environment = \"paper\"")).concat();
+    let running = rig.start(&toml);
+    let (client, mut events) = running.client("test");
+    for venue in Venue::BROKERS {
+        let id = client.place(venue.name(), resting(venue));
+        events_until(
+            &mut events,
+            "its end",
+            |event| matches!(event, Event::Order(order) if order.id == id && order.state.is_final()),
+        );
+        assert!(rig.sim.orders(venue).is_empty());
+    }
+    let refused = client.balances("ls").wait().unwrap_err();
+    assert!(refused.to_string().contains("live account"), "{refused}");
+    let live_code =
+        moorline::Request::post("/uapi/domestic-stock/v1/trading/order-cash").header("tr_id", "TTTC0012U");
+    assert!(matches!(
+        client.request("kis", live_code).wait(),
+        Err(CallError::NotSent(NotSent::Forbidden(_)))
+    ));
+}
+
+#[test]
+fn kis_fills_keep_arriving_with_one_warning_when_notices_gain_fields() {
+    let rig = Rig::new(quiet().rules(Venue::Kis, |rules| rules.legacy_notices = true));
+    let (_running, client, mut events) = listening(&rig, Venue::Kis, "");
+    rig.sim.script(Venue::Kis, "GET", "TTTC0081R", 1000, RestFault::Reset);
+    let id = client.place("kis", resting(Venue::Kis));
+    until_order(&mut events, &id, OrderState::Open);
+    fill(&rig, Venue::Kis, 1);
+    rig.sim.set_rules(Venue::Kis, |rules| rules.legacy_notices = false);
+    [4, 5].into_iter().for_each(|size| fill(&rig, Venue::Kis, size));
+    assert_eq!(sizes(&until_order(&mut events, &id, OrderState::Filled).1), [1, 4, 5]);
+    assert_eq!(rig.logs.lines("layout_changed").len(), 1);
+}
+
+#[test]
+fn without_an_hts_id_kis_fills_are_polled_and_no_socket_is_opened() {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&settings(&rig, Venue::Kis, "credentials.main.hts_id = \"\""));
+    let (client, mut events) = running.client("test");
+    let id = client.place("kis", resting(Venue::Kis));
+    until_order(&mut events, &id, OrderState::Open);
+    fill(&rig, Venue::Kis, 10);
+    assert_eq!(sizes(&until_order(&mut events, &id, OrderState::Filled).1), [10]);
+    assert_eq!(rig.sim.score(Venue::Kis).dials, 0);
+}
+
+#[test]
+fn a_throttled_order_is_looked_for_unless_the_broker_says_that_it_did_not_act() {
+    for (venue, end) in [
+        (Venue::Kis, OrderState::Rejected),
+        (Venue::Kiwoom, OrderState::NotSent),
+        (Venue::Ls, OrderState::NotSent),
+    ] {
+        let rig = Rig::new(quiet());
+        let (_running, client, mut events) = listening(&rig, venue, "settle_after = \"1s\"");
+        client.balances(venue.name()).wait().unwrap();
+        rig.sim.force_throttle(venue, secs(1));
+        let (_, seen) = until_order(&mut events, &client.place(venue.name(), resting(venue)), end);
+        let doubted = seen
+            .iter()
+            .any(|event| matches!(event, Event::Order(order) if order.state == OrderState::Unknown));
+        assert_eq!((doubted, rig.sim.orders(venue).len()), (venue != Venue::Kis, 0));
+    }
+}
