@@ -36,6 +36,7 @@ pub(crate) struct Ledger {
     rescheduled: Notify,
     closed: Cell<bool>,
     store_failing: Cell<bool>,
+    pause_unsaved: Cell<bool>,
     mentioned: RefCell<HashMap<Arc<str>, Time>>,
 }
 
@@ -60,6 +61,7 @@ impl Ledger {
             rescheduled: Notify::new(),
             closed: Cell::new(false),
             store_failing: Cell::new(false),
+            pause_unsaved: Cell::new(false),
             mentioned: RefCell::default(),
         });
         let give_up = clock.now() + STORE_WAIT;
@@ -110,7 +112,7 @@ impl Ledger {
             // Detached, so that the answer is not lost if an actor restarts meanwhile.
             actix_rt::spawn(async move {
                 let answer = answer.await;
-                ledger.log_store(answer.as_ref().err());
+                ledger.log_store(answer.as_ref().err(), claim.durable);
                 ledger.limiter.borrow_mut().handle_settlement(answer.ok(), &claim, ledger.clock.now());
                 ledger.pump();
             });
@@ -118,8 +120,12 @@ impl Ledger {
         self.rescheduled.notify_one();
     }
 
-    fn log_store(&self, error: Option<&StoreError>) {
+    fn log_store(&self, error: Option<&StoreError>, had_pause: bool) {
         let venue = self.venue;
+        let unsaved = error.filter(|_| had_pause);
+        if let (false, Some(error)) = (self.pause_unsaved.replace(unsaved.is_some()), unsaved) {
+            tracing::error!(event = "pause_not_saved", venue, %error, "until it is saved, a restart or another process would not know of this pause");
+        }
         match (self.store_failing.replace(error.is_some()), error) {
             (false, Some(error)) => {
                 tracing::error!(event = "store_down", venue, %error, "going on within this process's standing share");
@@ -203,7 +209,8 @@ impl Ledger {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let claim = self.limiter.borrow_mut().farewell(self.clock.now());
-        if let Ok(Err(error)) = tokio::time::timeout(STORE_WAIT, self.put(claim)).await {
+        let saved = tokio::time::timeout(STORE_WAIT, self.put(claim)).await;
+        if let Err(error) = saved.unwrap_or_else(|_| Err(StoreError("the store did not answer".into()))) {
             tracing::error!(event = "store_down", venue = self.venue, %error, "the latest spend and bans were not saved");
         }
     }

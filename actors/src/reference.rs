@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use actix::{Actor, Context, Supervised};
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
@@ -116,6 +117,8 @@ impl Directory {
         let stamp =
             venue.read_time(&response).ok_or_else(|| CallError::BadReply("it holds no time".into()))?;
         self.learn_clock(&response, stamp, Duration::from_millis(1));
+        // Calls that were refused meanwhile had been signed before this reading, and need no other.
+        self.rest.pipeline.clock_doubted.notified().now_or_never();
         Ok(())
     }
 

@@ -8,16 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Lane;
+use super::cut::Cut;
 use super::holds::Holds;
 use super::record::{Award, Bid, HINDSIGHT, Usage, Waiting};
 use crate::time::{CLOCK_GRAIN, Time, VenueClock, micros};
 
 /// How far ahead of an even pace reads may run in an aligned window.
 const HEAD_START: f64 = 0.1;
+/// How many times faster than an even pace reads may catch up with it.
+const CATCH_UP: f64 = 4.0;
 /// For how many windows unexplained spend is expected to come again.
 const WINDOWS_WATCHED: u32 = 10;
-const CUT: f64 = 0.7;
-const RECOVERY_PER_STEP: f64 = 0.02;
+/// How many times its listed cost an open read is suspected of adding.
+const MOST_SURCHARGE: u64 = 10;
 
 /// The figures of a counter.
 #[derive(Debug, Clone, PartialEq)]
@@ -39,6 +42,15 @@ pub(super) struct Moment {
     pub clock: Option<VenueClock>,
 }
 
+/// A header's figure that later ones are compared with.
+#[derive(Debug, Clone, Copy)]
+struct Baseline {
+    sent: Time,
+    known: Time,
+    /// What was used before that call.
+    before: u64,
+}
+
 #[derive(Debug)]
 pub(super) struct Counter {
     pub key: Arc<str>,
@@ -51,14 +63,16 @@ pub(super) struct Counter {
     /// What was spent of the standing share, beyond our credit, since the last bid.
     debt: u64,
     pub waiting: Option<Waiting>,
+    /// Credit to keep for a call that only awaits credit on another counter.
+    pub kept: u64,
     /// Unexplained spend and when it stops counting. Later entries are smaller.
     outside: VecDeque<(Time, u64)>,
+    baseline: Option<Baseline>,
     /// Windows in a row whose headers showed nobody else, and when the last began.
     clean: (u32, Time),
     /// When an evenly spaced backlog would have its next turn.
     next_turn: Time,
-    /// What an unexpected throttle left of the allowance, and when.
-    cut: (f64, Time),
+    cut: Cut,
 }
 
 impl Counter {
@@ -73,10 +87,12 @@ impl Counter {
             share: 0,
             debt: 0,
             waiting: None,
+            kept: 0,
             outside: VecDeque::new(),
+            baseline: None,
             clean: (0, Time(0)),
             next_turn: Time(0),
-            cut: (1.0, Time(0)),
+            cut: Cut::default(),
         }
     }
 
@@ -94,14 +110,16 @@ impl Counter {
     }
 
     fn allowance(&self, now: Time) -> u64 {
-        let step = self.rule.per.clamp(Duration::from_secs(5), Duration::from_secs(60));
-        let recovered = (self.cut.0 + RECOVERY_PER_STEP * (now - self.cut.1).div_duration_f64(step)).min(1.0);
-        ((self.rule.max as f64 * self.rule.utilization * recovered + 1e-9) as u64).max(1)
+        ((self.rule.max as f64 * self.rule.utilization * self.cut.left(now) + 1e-9) as u64).max(1)
     }
 
     pub fn cut(&mut self, now: Time) {
-        let left = self.allowance(now) as f64 / (self.rule.max as f64 * self.rule.utilization);
-        self.cut = (left.min(1.0) * CUT, now);
+        self.cut = self.cut.deepened(self.rule.per, now);
+    }
+
+    /// How long ordinary traffic takes to spend this much.
+    pub fn time_to_spend(&self, cost: u64, now: Time) -> Duration {
+        self.rule.per.mul_f64(cost as f64 / self.allowance(now) as f64)
     }
 
     /// The most unexplained spend that still counted at `at`.
@@ -138,7 +156,15 @@ impl Counter {
     /// Whether the call fits, as far as this process knows.
     pub fn fits(&self, lane: Lane, cost: u64, open: u64, at: Moment) -> bool {
         let peers: u64 = self.peers.iter().map(|peer| peer.footprint(at.now)).sum();
-        peers + self.holds.total(at.now) + open + cost <= self.ceiling(lane, cost, at)
+        let spent = peers + self.holds.total(at.now);
+        // What looks like a neighbour may be a surcharge, which our open calls would then pay as well.
+        let surcharge = match self.aligned_to(at) {
+            Some(_) if lane.is_read() => {
+                (open * self.outside(at.now) / spent.max(1)).min(open * MOST_SURCHARGE)
+            }
+            _ => 0,
+        };
+        spent + open + surcharge + cost <= self.ceiling(lane, cost, at)
     }
 
     /// The earliest at which settled spend alone leaves room for `cost`.
@@ -166,17 +192,22 @@ impl Counter {
         self.every_hold(now).map(|(until, _)| until).fold(now + step, Time::min)
     }
 
-    /// Until headers have shown that nobody else is there, a burst could collide with a neighbour.
-    fn is_spaced(&self, lane: Lane, at: Moment) -> bool {
-        lane.is_read()
-            && self.rule.reported
-            && self.aligned_to(at).is_none()
-            && self.clean.0 < WINDOWS_WATCHED
+    /// How a backlog of reads is spaced, if it is: its pace as a multiple of the even one, and the part of
+    /// a window's quota that may go at once.
+    fn spacing(&self, lane: Lane, at: Moment) -> Option<(f64, f64)> {
+        match self.aligned_to(at) {
+            _ if !lane.is_read() => None,
+            // Late in a window, the pace alone would let all of it go before any header had come back.
+            Some(_) => Some((CATCH_UP, HEAD_START)),
+            // Until headers have shown that nobody else is there, a burst could collide with a neighbour.
+            None => (self.rule.reported && self.clean.0 < WINDOWS_WATCHED).then_some((1.0, 0.25)),
+        }
     }
 
     /// When a read may go, if it must wait for its turn in an evenly spaced backlog.
     pub fn spaced_until(&self, lane: Lane, at: Moment) -> Option<Time> {
-        Some(self.next_turn - self.rule.per / 4).filter(|turn| *turn > at.now && self.is_spaced(lane, at))
+        let (pace, burst) = self.spacing(lane, at)?;
+        Some(self.next_turn - self.rule.per.mul_f64(burst / pace)).filter(|turn| *turn > at.now)
     }
 
     /// What is on record for us to spend, apart from `spare`.
@@ -196,9 +227,11 @@ impl Counter {
         self.debt += ordinary.saturating_sub(credit);
         self.credit = credit.saturating_sub(ordinary);
         self.waiting = None;
-        if self.is_spaced(lane, at) {
-            let rate = self.ceiling(lane, cost, at).max(1);
-            self.next_turn = self.next_turn.max(at.now) + self.rule.per.mul_f64(cost as f64 / rate as f64);
+        if let Some((pace, _)) = self.spacing(lane, at) {
+            let rate =
+                self.aligned_to(at).map_or(self.ceiling(lane, cost, at).max(1), |_| self.allowance(at.now));
+            self.next_turn =
+                self.next_turn.max(at.now) + self.rule.per.mul_f64(cost as f64 / rate as f64 / pace);
         }
     }
 
@@ -214,8 +247,8 @@ impl Counter {
             return 0;
         }
         let ours = self.holds.total(sent) + open;
-        let peers: u64 = self.peers.iter().map(|peer| peer.holds.total(sent) + peer.open + peer.credit).sum();
-        let unexplained = self.rule.max.saturating_sub(left).saturating_sub(ours + peers);
+        let explained = self.explained(left, sent, open, at);
+        let unexplained = self.rule.max.saturating_sub(left).saturating_sub(explained);
         let one_window = self.aligned_to(at).is_some() && self.expiry(at.now, at) <= until;
         if self.rule.can_fall && alone && one_window && self.peers.iter().all(|peer| peer.open == 0) {
             self.outside.clear();
@@ -230,6 +263,29 @@ impl Counter {
             self.clean = (self.clean.0.saturating_add(1), at.now);
         }
         unexplained
+    }
+
+    /// The most that a header can show if nobody but Moorline has spent since the baseline, which it may move.
+    ///
+    /// A rolling count holds calls that a venue with fixed windows has already forgotten, and they would hide
+    /// a neighbour. But no count rises from an earlier reading by more than what has arrived since.
+    fn explained(&mut self, left: u64, sent: Time, open: u64, at: Moment) -> u64 {
+        let held = |at: Time| {
+            let peers = self.peers.iter().map(|peer| peer.holds.total(at) + peer.open + peer.credit);
+            self.holds.total(at) + open + peers.sum::<u64>()
+        };
+        let per = self.rule.per;
+        let since = |baseline: Baseline| baseline.before + held(baseline.sent + per);
+        let all = held(sent);
+        if self.rule.aligned {
+            return all;
+        }
+        let earlier = self.baseline.filter(|baseline| at.now < baseline.sent + per);
+        let bound = earlier.filter(|baseline| baseline.known <= sent).map_or(all, since).min(all);
+        let this =
+            Baseline { sent, known: at.now, before: self.rule.max.saturating_sub(left.saturating_add(1)) };
+        self.baseline = earlier.filter(|earlier| since(*earlier) <= since(this)).or(Some(this));
+        bound
     }
 
     /// The venue's clock has become known, or has stepped.
@@ -254,11 +310,13 @@ impl Counter {
         // A dead process's share counts as spent for a window, so long windows get a smaller one.
         let ten_seconds = (allowance as f64 * 10.0 / self.rule.per.as_secs_f64()) as u64;
         let wanted_share = (allowance / 50).min(ten_seconds).max(1).min(of_half(allowance));
-        let wanted_spare = of_half(self.rule.max.saturating_sub(allowance)).min(wanted_share);
+        // A call that needs the whole limit needs the room that we keep for cancels too.
+        let needed = self.waiting.map_or(0, |waiting| waiting.cost).max(allowance);
+        let wanted_spare = of_half(self.rule.max.saturating_sub(needed)).min(wanted_share);
         let wanted = self.waiting.map_or(0, |waiting| queued.min(self.rule.max / 10).max(waiting.cost));
         self.share = self.share.min(wanted_share);
         self.spare = self.spare.min(wanted_spare);
-        self.credit = self.credit.min(wanted.max(self.share));
+        self.credit = self.credit.min(wanted.max(self.share).max(self.kept));
         self.debt = 0;
         self.holds.forget_before(at.now - HINDSIGHT);
         let usage = Usage {
@@ -271,6 +329,7 @@ impl Counter {
             lapses: Time(0),
             outside: self.outside.iter().copied().find(|(until, _)| *until > at.now),
             waiting: self.waiting,
+            cut: Some(self.cut).filter(|cut| !cut.is_over(at.now)),
         };
         let ceiling = self.waiting.map_or(0, |waiting| self.ceiling(waiting.lane, waiting.cost, at));
         let (key, max) = (self.key.to_string(), self.rule.max);
@@ -280,6 +339,7 @@ impl Counter {
     pub fn receive(&mut self, award: Award) {
         self.credit += award.credit.saturating_sub(self.debt);
         self.spare += award.spare;
+        self.cut = award.peers.iter().filter_map(|peer| peer.cut).fold(self.cut, Cut::deeper);
         (self.share, self.peers) = (award.share, award.peers);
     }
 }

@@ -4,6 +4,7 @@
 //! touches, honours [`pauses`], and trades quota with other processes through the shared [`record`].
 
 mod counter;
+mod cut;
 mod holds;
 mod limiter;
 mod meter;

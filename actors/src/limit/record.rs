@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::cut::Cut;
 use super::holds::Holds;
 use super::pauses::Pause;
 use super::{Lane, USE_BY};
@@ -57,6 +58,8 @@ pub(super) struct Usage {
     pub outside: Option<(Time, u64)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cut>,
 }
 
 /// A place in the line for one counter.
@@ -79,7 +82,12 @@ impl Usage {
         let standing = self.share + self.spare;
         self.holds.add(self.lapses, self.open + self.credit.saturating_sub(self.share));
         self.holds.add(now + Duration::from_micros(self.linger), standing);
-        *self = Usage { holds: std::mem::take(&mut self.holds), outside: self.outside, ..Usage::default() };
+        *self = Usage {
+            holds: std::mem::take(&mut self.holds),
+            outside: self.outside,
+            cut: self.cut,
+            ..Usage::default()
+        };
     }
 }
 
@@ -143,7 +151,9 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
         if process.gone {
             process.counters.retain(|_, usage| {
                 usage.holds.forget_before(now - HINDSIGHT);
-                !usage.holds.is_empty() || usage.outside.is_some_and(|(until, _)| until > now)
+                !usage.holds.is_empty()
+                    || usage.outside.is_some_and(|(until, _)| until > now)
+                    || usage.cut.is_some_and(|cut| !cut.is_over(now))
             });
         }
         !process.gone || !process.counters.is_empty()

@@ -27,8 +27,16 @@ enum Decision {
 struct Round {
     /// Meters that a more deserving call waits on, with its lane and cost if it lacks quota there.
     reserved: Vec<Option<Option<(Lane, u64)>>>,
+    /// For each meter, the cost of a call that fits everywhere and awaits only the store.
+    kept: Vec<u64>,
     wake_at: Time,
     claim_by: Time,
+}
+
+impl Round {
+    fn leaves_free(&self, call: &Call) -> bool {
+        call.charges.iter().all(|charge| self.reserved[charge.meter].is_none())
+    }
 }
 
 fn pause_keys<'a>(meters: &'a [Meter], call: &'a Call) -> impl Iterator<Item = &'a str> {
@@ -46,7 +54,8 @@ impl Limiter {
         let mut answers = Vec::new();
         while let Some((_, ticket)) = self.queue.first_deadline().filter(|(deadline, _)| *deadline < now) {
             let Some(call) = self.handle_withdrawal(ticket) else { break };
-            answers.push((ticket, Err(NotSent::Deadline { retry_in: self.come_back(&call, now) - now })));
+            let retry_in = (self.come_back(&call, now) - now).max(self.backlog(&call, now));
+            answers.push((ticket, Err(NotSent::Deadline { retry_in })));
             self.claim_by(now);
         }
         while let Some((ticket, answer)) = self.next_answer(now) {
@@ -63,6 +72,16 @@ impl Limiter {
         let meter = &self.meters[charge.meter];
         let surcharge = call.route.as_ref().map_or(0, |route| meter.surcharge(route, charge.cost));
         (charge.cost + surcharge).min(meter.smallest_max())
+    }
+
+    /// How long the queue would take to serve such a call. Only reads can be behind all that waits.
+    fn backlog(&self, call: &Call, now: Time) -> Duration {
+        let times = call.charges.iter().flat_map(|charge| {
+            let meter = &self.meters[charge.meter];
+            let cost = charge.cost + if call.lane.is_read() { meter.queued } else { 0 };
+            meter.counters.iter().map(move |counter| counter.time_to_spend(cost, now))
+        });
+        times.max().unwrap_or_default()
     }
 
     /// The earliest at which the call could go, for all that is known for certain.
@@ -92,8 +111,12 @@ impl Limiter {
     }
 
     fn next_answer(&mut self, now: Time) -> Option<(u64, Result<(), NotSent>)> {
-        let mut round =
-            Round { reserved: vec![None; self.meters.len()], wake_at: Time::NEVER, claim_by: Time::NEVER };
+        let mut round = Round {
+            reserved: vec![None; self.meters.len()],
+            kept: vec![0; self.meters.len()],
+            wake_at: Time::NEVER,
+            claim_by: Time::NEVER,
+        };
         for (ticket, call) in self.queue.heads() {
             match self.decide(call, &mut round, now) {
                 Decision::Grant => return Some((ticket, Ok(()))),
@@ -101,7 +124,7 @@ impl Limiter {
                 Decision::Wait => {}
             }
         }
-        for (meter, first) in self.meters.iter_mut().zip(round.reserved) {
+        for ((meter, first), kept) in self.meters.iter_mut().zip(round.reserved).zip(round.kept) {
             for counter in &mut meter.counters {
                 let since = counter.waiting.map_or(now, |waiting| waiting.since);
                 let waiting = first.flatten().map(|(lane, cost)| Waiting { lane, since, cost });
@@ -109,7 +132,7 @@ impl Limiter {
                 if waiting.map(|waiting| waiting.lane) != counter.waiting.map(|waiting| waiting.lane) {
                     round.claim_by = now;
                 }
-                counter.waiting = waiting;
+                (counter.waiting, counter.kept) = (waiting, kept);
             }
         }
         if self.processes > 1 && !self.queue.is_empty() {
@@ -133,7 +156,7 @@ impl Limiter {
         if (self.discovering && call.lane != Lane::Cancel && !call.discovers)
             || self.pauses.awaits_probe(pause_keys(&self.meters, call))
             || (call.lane.is_read() && self.open_reads >= MOST_OPEN_READS)
-            || call.charges.iter().any(|charge| round.reserved[charge.meter].is_some())
+            || !round.leaves_free(call)
         {
             return Decision::Wait;
         }
@@ -143,8 +166,28 @@ impl Limiter {
         if informed && self.halted && call.places_order {
             return Decision::Refuse(NotSent::Halted);
         }
+        // Credit is asked for only once the call fits everywhere, or it would lie idle and be given back.
+        if !self.fits(call, round, now) {
+            return Decision::Wait;
+        }
+        if !self.has_credit(call, fresh, round, now) {
+            // Or it would give back one counter's credit each time that it asked for another's.
+            for charge in &call.charges {
+                round.kept[charge.meter] = round.kept[charge.meter].max(self.cost(call, charge));
+            }
+            return Decision::Wait;
+        }
+        if !informed {
+            round.claim_by = now;
+            round.wake_at = round.wake_at.min(self.store.asked_at.unwrap_or(now) + patience);
+            return Decision::Wait;
+        }
+        Decision::Grant
+    }
+
+    /// Whether every meter has room, as far as this process knows. Reserves those that have none.
+    fn fits(&self, call: &Call, round: &mut Round, now: Time) -> bool {
         let at = self.at(now);
-        let mut waits = !informed;
         for charge in &call.charges {
             let (meter, cost) = (&self.meters[charge.meter], self.cost(call, charge));
             // Lost replies must not be able to hold the whole limit.
@@ -155,30 +198,34 @@ impl Limiter {
             if crowded || turn.is_some() {
                 round.wake_at = round.wake_at.min(turn.unwrap_or(Time::NEVER));
                 round.reserved[charge.meter] = Some(None);
-                waits = true;
                 continue;
             }
-            for counter in &meter.counters {
-                let fits = counter.fits(call.lane, cost, meter.open, at);
-                if fits && counter.has_credit(call.lane, cost, fresh, meter.open, now) {
-                    continue;
-                }
+            for counter in
+                meter.counters.iter().filter(|counter| !counter.fits(call.lane, cost, meter.open, at))
+            {
                 round.wake_at = round.wake_at.min(counter.next_change(now));
-                if fits {
-                    let refused_lately = self.processes > 1 && counter.waiting.is_some();
-                    round.claim_by = round
-                        .claim_by
-                        .min(self.store.answered_at + ASK_AGAIN / if refused_lately { 1 } else { 10 });
-                }
                 round.reserved[charge.meter] = Some(Some((call.lane, cost)));
-                waits = true;
             }
         }
-        if !informed && call.charges.iter().all(|charge| round.reserved[charge.meter].is_none()) {
-            round.claim_by = now;
-            round.wake_at = round.wake_at.min(self.store.asked_at.unwrap_or(now) + patience);
+        round.leaves_free(call)
+    }
+
+    /// Whether its cost is on record on every meter. Reserves those where it is not, and asks the store.
+    fn has_credit(&self, call: &Call, fresh: bool, round: &mut Round, now: Time) -> bool {
+        for charge in &call.charges {
+            let (meter, cost) = (&self.meters[charge.meter], self.cost(call, charge));
+            for counter in &meter.counters {
+                if counter.has_credit(call.lane, cost, fresh, meter.open, now) {
+                    continue;
+                }
+                let refused_lately = self.processes > 1 && counter.waiting.is_some();
+                let again = self.store.answered_at + ASK_AGAIN / if refused_lately { 1 } else { 10 };
+                round.claim_by = round.claim_by.min(again);
+                round.wake_at = round.wake_at.min(counter.next_change(now));
+                round.reserved[charge.meter] = Some(Some((call.lane, cost)));
+            }
         }
-        if waits { Decision::Wait } else { Decision::Grant }
+        round.leaves_free(call)
     }
 
     fn grant(&mut self, ticket: u64, call: Call, now: Time) {
