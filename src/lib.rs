@@ -10,6 +10,9 @@
 //! does the same by messages, through [`port`].
 
 mod access;
+#[cfg(feature = "dashboard")]
+mod admin;
+mod alerts;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -32,7 +35,7 @@ pub use moorline_actors::{
     Amount, Balance, Book, CallError, Candle, Channel, Client, Context, Crashes, Event, Events, FeedChange,
     FeedError, FeedState, Fill, Gap, Instrument, Interval, Latest, Level, Levels, NewOrder, NotSent, Order,
     OrderId, OrderKind, OrderState, Pending, Permit, Quota, Quote, RawMessage, Refusal, Request, Response,
-    Side, Source, Status, Strategy, Ticker, TimeInForce, Timer, Trade, UnknownChannel, port,
+    Side, Source, Status, Strategy, Ticker, TimeInForce, Timer, Trade, UnknownChannel, port, status,
 };
 #[cfg(feature = "sim")]
 pub use moorline_sim as sim;

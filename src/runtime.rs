@@ -1,5 +1,6 @@
 //! Puts settings, stores and strategies together, and runs them.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use actix::{Actor, Addr, Recipient, Supervised};
@@ -78,6 +79,8 @@ impl Runtime {
         #[cfg(feature = "gateway")]
         let bound =
             settings.gateways.into_iter().map(crate::gateway::Bound::open).collect::<Result<Vec<_>, _>>()?;
+        let (_logs, alerts) =
+            (crate::logs::FlushOnDrop, settings.alerts.map(|webhook| (webhook, resolver.clone())));
         let (store, journal) = store::open(&settings.state_dir)?;
         let venues: Vec<_> = settings.venues.iter().map(|venue| venue.name).collect();
         tracing::info!(event = "start", venues = venues.join(", "), state_dir = %settings.state_dir.display(), "starting");
@@ -90,11 +93,20 @@ impl Runtime {
         #[cfg(feature = "gateway")]
         let gateways =
             bound.into_iter().map(|bound| bound.serve(&hub, &settings.access)).collect::<Result<_, _>>()?;
+        alerts.map_or(Ok(()), |(webhook, resolver)| crate::alerts::start(&mut hub, webhook, resolver))?;
+        #[cfg(feature = "dashboard")]
+        let admin = settings
+            .admin
+            .and_then(|address| crate::admin::start(&mut hub, address, settings.access.clone()));
+        #[cfg(not(feature = "dashboard"))]
+        let admin = settings.admin;
         hub.start_strategies(strategies)?;
         Ok(Running {
             #[cfg(feature = "gateway")]
             gateways,
             hub,
+            admin,
+            _logs,
         })
     }
 
@@ -117,6 +129,9 @@ pub struct Running {
     #[cfg(feature = "gateway")]
     gateways: Vec<crate::gateway::Gateway>,
     hub: Hub,
+    admin: Option<SocketAddr>,
+    /// Last, so that the lines of the stop are written too.
+    _logs: crate::logs::FlushOnDrop,
 }
 
 impl Running {
@@ -140,9 +155,14 @@ impl Running {
         self.hub.supervise(name, actor)
     }
 
-    /// The venues' last quota readings, the actors' crashes and the count of undecodable messages.
+    /// Where the dashboard is, unless its port is off or was taken.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.admin
+    }
+
+    /// What the dashboard shows: problems, limits, feeds and actors.
     pub fn status(&self) -> Status {
-        self.hub.status()
+        self.hub.monitor().status()
     }
 
     /// Where a venue's gateway listens: its common port, or with `bot` that bot's own. This is how to learn a port 0.

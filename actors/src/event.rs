@@ -172,7 +172,8 @@ pub struct RawMessage {
 }
 
 /// Whether a subscription's data can be trusted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FeedState {
     /// Asked for, and not yet confirmed.
     Connecting,

@@ -20,7 +20,8 @@ use crate::site::{Commons, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};
 use crate::supervisor::{Author, End, Supervisor};
-use crate::telemetry::{self, Status, Telemetry};
+use crate::telemetry::{self, Reporter, Telemetry};
+pub use crate::telemetry::{Courier, Monitor};
 use crate::topic::intern;
 pub use crate::transport::{Resolver, system_resolver};
 
@@ -59,7 +60,8 @@ pub struct Hub {
     clock: Clock,
     shares: HashMap<String, f64>,
     supervisor: Supervisor,
-    status: Arc<Mutex<Status>>,
+    reporter: Reporter,
+    monitor: Monitor,
     ending: Arc<watch::Sender<Option<Ending>>>,
     working: Arc<Mutex<usize>>,
     inboxes: Mutex<Vec<Weak<Inbox>>>,
@@ -108,7 +110,8 @@ impl Hub {
             clock,
             shares: setup.shares,
             supervisor: supervisor.clone(),
-            status: Arc::default(),
+            reporter: reporter.clone(),
+            monitor: Monitor::new(&reporter, supervisor.clone()),
             ending: Arc::default(),
             working: Arc::default(),
             inboxes: Mutex::default(),
@@ -125,10 +128,10 @@ impl Hub {
             supervisor: supervisor.clone(),
             reporter,
         };
-        let status = hub.status.clone();
+        let (monitor, store) = (hub.monitor.clone(), commons.store.clone());
         hub.services.push(spawn("moorline-telemetry", async move |stopped| {
-            supervisor.start("telemetry".into(), Telemetry::new(notes, status));
-            let _ = stopped.await;
+            supervisor.start("telemetry".into(), Telemetry::new(notes, monitor.clone()));
+            monitor.keep_history(store, stopped).await;
         })?);
         let mut sites = Vec::new();
         for venue in setup.venues {
@@ -157,7 +160,8 @@ impl Hub {
             name: intern(name),
             share: self.shares.get(&name.to_lowercase()).copied().unwrap_or(1.0),
         };
-        let client = Client::new(caller, self.sites.clone(), self.clock, self.ending.clone());
+        let client =
+            Client::new(caller, self.sites.clone(), self.clock, self.ending.clone(), self.reporter.clone());
         let mut inboxes = self.inboxes.lock();
         inboxes.retain(|inbox| inbox.strong_count() > 0);
         inboxes.push(Arc::downgrade(client.inbox()));
@@ -200,6 +204,16 @@ impl Hub {
         Ok(())
     }
 
+    /// Runs `body` in an actix system on a thread of its own. It is told to finish once the venues have stopped.
+    pub fn start_service(
+        &mut self,
+        name: &str,
+        body: impl AsyncFnOnce(oneshot::Receiver<()>) + Send + 'static,
+    ) -> Result<(), StoreError> {
+        self.services.push(spawn(name, body)?);
+        Ok(())
+    }
+
     /// Starts a user's own actor in the calling thread's actix system, and restarts it as a strategy would be.
     pub fn supervise<A>(&self, name: &str, actor: A) -> Addr<A>
     where
@@ -210,9 +224,9 @@ impl Hub {
         address
     }
 
-    /// What telemetry has collected so far.
-    pub fn status(&self) -> Status {
-        self.status.lock().clone()
+    /// Reads what telemetry collects.
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     /// The names of the running actors.

@@ -51,7 +51,7 @@ pub use orders::{
 pub use permit::Permit;
 pub use request::{Request, Response};
 pub use strategy::{Context, Strategy, Timer};
-pub use telemetry::{Crashes, Quota, Status};
+pub use telemetry::status::{self, Crashes, Quota, Status};
 pub use topic::{Channel, Interval, UnknownChannel};
 
 /// Property tests that run the same cases every time.

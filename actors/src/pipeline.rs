@@ -23,6 +23,7 @@ use crate::hub::{KeySetup, VenueSetup};
 use crate::limit::{Call, Caller, Lane, Outcome};
 use crate::profile::{Action, Price};
 use crate::request::{Request, Response, Wire, excerpt};
+use crate::telemetry::{CallTally, Reporter};
 use crate::time::Time;
 use crate::transport::{Failure, Transport};
 use crate::venue::{Protocol, Token, Verdict};
@@ -66,6 +67,8 @@ pub(crate) struct Pipeline {
     pub tokens: crate::token::Tokens,
     pub trunks: crate::connection::Trunks,
     pub parties: RefCell<HashMap<PartyKey, Weak<Party>>>,
+    pub reporter: Reporter,
+    pub tally: RefCell<CallTally>,
 }
 
 /// Keeps one kind of housekeeping within a share of each limit.
@@ -161,6 +164,7 @@ impl Rest {
             }
             if attempts == READ_ATTEMPTS {
                 tracing::warn!(event = "retries_exhausted", venue = self.venue(), path = request.path, attempts, %error, "a read failed");
+                self.pipeline.tally.borrow_mut().ran_out(&request.path, &error, Timestamp::now());
                 return Err(CallError::RetriesExhausted { attempts, last: Box::new(error) });
             }
             tokio::time::sleep(wait).await;
@@ -197,7 +201,10 @@ impl Rest {
     }
 
     pub(crate) async fn acquire(&self, call: &Call) -> Result<Grant, NotSent> {
-        self.pipeline.ledger.acquire(&self.pipeline.credentials[&call.account], call).await
+        let (ledger, asked) = (&self.pipeline.ledger, self.now());
+        let grant = ledger.acquire(&self.pipeline.credentials[&call.account], call).await?;
+        ledger.limiter.borrow_mut().count_wait(call, self.now() - asked);
+        Ok(grant)
     }
 
     async fn pace(&self, call: &Call) {
@@ -269,10 +276,15 @@ impl Rest {
             let wire = rewrite.into_iter().fold(wire, |wire, rewrite| rewrite(wire));
             let url = format!("{}{}", pipeline.setup.addresses.rest, request.path);
             grant.sending();
-            match pipeline.transport.send(request.method.clone(), &url, &request.headers, &wire).await {
-                Ok(response) => pipeline.settle(grant, response, &request.path, &wire.secrets),
-                Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
-            }
+            let result =
+                match pipeline.transport.send(request.method.clone(), &url, &request.headers, &wire).await {
+                    Ok(response) => pipeline.settle(grant, response, &request.path, &wire.secrets),
+                    Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
+                };
+            let (credential, error) =
+                (key.map(|key| key.name), result.as_ref().err().map(|setback| &setback.error));
+            pipeline.tally.borrow_mut().ended(credential, &request.path, error);
+            result
         });
         let interrupted = |_| {
             Err(Setback {
@@ -310,7 +322,7 @@ impl Rest {
         grant.sending();
         match self.pipeline.transport.dial(url, protocol.headers()).await {
             Ok((socket, unread)) => {
-                grant.settle(&Outcome::Answered { success: true, readings: Vec::new() });
+                self.pipeline.conclude(grant, &Outcome::Answered { success: true, readings: Vec::new() });
                 Ok((socket, unread, protocol))
             }
             Err(failure) => Err(self.pipeline.fail(grant, failure, "the handshake").error),
@@ -319,6 +331,11 @@ impl Rest {
 }
 
 impl Pipeline {
+    fn conclude(&self, grant: Grant, outcome: &Outcome) -> Duration {
+        self.tally.borrow_mut().count(outcome);
+        grant.settle(outcome)
+    }
+
     pub fn fail(&self, grant: Grant, failure: Failure, what: &str) -> Setback {
         let (outcome, error) = match failure {
             Failure::NotSent(cause) => (Outcome::NotSent, NotSent::Unreachable(cause).into()),
@@ -332,7 +349,7 @@ impl Pipeline {
                 });
             }
         };
-        grant.settle(&outcome);
+        self.conclude(grant, &outcome);
         Setback { error, passing: true, reply: None }
     }
 
@@ -367,7 +384,7 @@ impl Pipeline {
                 throttle.wait =
                     header.filter(|seconds| *seconds > 0).map(Duration::from_secs).or(throttle.wait);
                 let ban = throttle.ban;
-                let retry_in = grant.settle(&Outcome::Throttled(throttle));
+                let retry_in = self.conclude(grant, &Outcome::Throttled(throttle));
                 let wait = readable(retry_in);
                 if ban {
                     tracing::error!(event = "ban", venue, status, call = what, %wait, "banned: nothing is sent until it ends");
@@ -390,7 +407,7 @@ impl Pipeline {
             Verdict::BadCredential(refusal) => setback(CallError::BadCredential(clean(refusal)), false),
             Verdict::Uncertain(refusal) => setback(CallError::Unknown(clean(refusal).to_string()), true),
         };
-        grant.settle(&Outcome::Answered { success: result.is_ok(), readings });
+        self.conclude(grant, &Outcome::Answered { success: result.is_ok(), readings });
         result
     }
 }

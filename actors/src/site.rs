@@ -21,8 +21,8 @@ use crate::pipeline::{Pipeline, Rest};
 use crate::reference::{Directory, Reference};
 use crate::request::Request;
 use crate::store::{Clock, Journal, Store, StoreError, Worker};
-use crate::supervisor::Supervisor;
-use crate::telemetry::Reporter;
+use crate::supervisor::{Supervisor, attach};
+use crate::telemetry::{Reporter, keep_sampling};
 use crate::transport::Transport;
 
 /// How long a stop waits for orders in flight and for cancels.
@@ -66,8 +66,8 @@ pub(crate) struct Site {
     pub pipeline: Rc<Pipeline>,
     pub directory: Rc<Directory>,
     pub dialer: Dialer,
-    desks: HashMap<&'static str, Rc<Desk>>,
-    feed: FeedHandle,
+    pub desks: HashMap<&'static str, Rc<Desk>>,
+    pub feed: FeedHandle,
 }
 
 /// Takes calls from other threads into the pipeline.
@@ -75,6 +75,10 @@ pub(crate) struct Calls(Rc<Site>);
 
 impl Actor for Calls {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        attach(ctx, keep_sampling(self.0.clone()));
+    }
 }
 
 impl Supervised for Calls {}
@@ -118,6 +122,8 @@ impl Site {
             tokens: Default::default(),
             trunks: Default::default(),
             parties: Default::default(),
+            reporter: reporter.clone(),
+            tally: Default::default(),
         });
 
         let directory = Rc::new(Directory::new(&Rest::new(

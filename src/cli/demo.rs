@@ -17,6 +17,10 @@ use crate::{Client, Event, Events, Settings};
 const STRATEGIES: [(&str, &str); 3] = [("alpha", "KRW-BTC"), ("beta", "KRW-ETH"), ("gamma", "KRW-XRP")];
 /// The story is told within this time, or within the whole run if that is shorter.
 const STORY: Duration = Duration::from_secs(18);
+/// A long run tells it again this often.
+const AGAIN_EVERY: Duration = Duration::from_secs(30);
+/// Any free port, so that the demo never takes that of a real instance.
+const ADMIN: &str = if cfg!(feature = "dashboard") { "[admin]\nlisten = \"127.0.0.1:0\"" } else { "" };
 
 #[derive(Default)]
 struct Tally {
@@ -63,7 +67,7 @@ pub(super) async fn run(seconds: u32, mut signals: Signals) -> Outcome {
     let state = tempfile::tempdir()?;
     let state_dir = serde_json::json!(state.path().to_string_lossy());
     let settings = format!(
-        "state_dir = {state_dir}\n[venues.upbit]\nurl = \"{}\"\n\
+        "state_dir = {state_dir}\n{ADMIN}\n[venues.upbit]\nurl = \"{}\"\n\
          [venues.upbit.credentials.main]\nkey = \"{KEY}\"\nsecret = \"{SECRET}\"\ntrading = true",
         sim.url()
     );
@@ -76,6 +80,9 @@ pub(super) async fn run(seconds: u32, mut signals: Signals) -> Outcome {
         runtime = runtime.strategy(name, move || Greedy { symbol, tally: tally.clone() });
     }
     let running = runtime.start()?;
+    if let Some(address) = running.admin_address() {
+        say(format_args!("Dashboard: http://{address}/ (for {seconds} seconds; --seconds sets that)\n"))?;
+    }
     let (began, length) = (Instant::now(), Duration::from_secs(seconds.into()));
     let report = || {
         let calls = STRATEGIES
@@ -101,15 +108,28 @@ pub(super) async fn run(seconds: u32, mut signals: Signals) -> Outcome {
         Ok::<_, Failure>(())
     };
     let story = async {
-        let step = STORY.min(length) / 4;
-        sleep_until(began + step).await;
-        say(">>> The venue resets the market data socket. It comes back, and missed trades are refetched.")?;
-        sim.reset_sockets(Venue::Upbit, Sockets::Public);
-        sleep_until(began + 2 * step).await;
-        say(">>> Strategy beta panics. It is restarted, and the others do not notice.")?;
-        tallies[1].must_panic.store(true, Relaxed);
-        sleep_until(began + 3 * step).await;
-        lose_a_reply(&sim, running.client("trader")).await
+        let (step, mut trader) = (STORY.min(length) / 4, running.client("trader"));
+        for telling in 0..(seconds / AGAIN_EVERY.as_secs() as u32).max(1) {
+            let began = began + telling * AGAIN_EVERY;
+            sleep_until(began + step).await;
+            say(
+                ">>> The venue resets the market data socket. It comes back, and missed trades are refetched.",
+            )?;
+            sim.refuse_handshakes(Venue::Upbit, true);
+            sim.reset_sockets(Venue::Upbit, Sockets::Public);
+            sleep_until(began + step + step / 3).await;
+            sim.refuse_handshakes(Venue::Upbit, false);
+            sleep_until(began + 2 * step).await;
+            let which = (telling as usize + 1) % STRATEGIES.len();
+            say(format_args!(
+                ">>> Strategy {} panics. It is restarted, and the others do not notice.",
+                STRATEGIES[which].0
+            ))?;
+            tallies[which].must_panic.store(true, Relaxed);
+            sleep_until(began + 3 * step).await;
+            lose_a_reply(&sim, &mut trader, step / 2).await?;
+        }
+        Ok(())
     };
     tokio::select! {
         ended = async { tokio::try_join!(reports, story) } => drop(ended?),
@@ -126,12 +146,13 @@ pub(super) async fn run(seconds: u32, mut signals: Signals) -> Outcome {
     Ok(if score.throttled + score.banned == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn lose_a_reply(sim: &Sim, (client, mut events): (Client, Events)) -> Outcome {
+async fn lose_a_reply(sim: &Sim, (client, events): &mut (Client, Events), query_lag: Duration) -> Outcome {
     say(
         ">>> An order is filled, but its reply is lost and the private socket is down. It is not sent again.",
     )?;
     sim.refuse_private_handshakes(Venue::Upbit, true);
     sim.reset_sockets(Venue::Upbit, Sockets::Private);
+    sim.set_query_lag(Venue::Upbit, query_lag);
     sim.fault_next_order(Venue::Upbit, OrderFault::ExecutedThenReset);
     client.place("upbit", NewOrder::spend("KRW-BTC", Amount(50_000.into())));
     while let Some(event) = events.recv().await {

@@ -6,6 +6,7 @@ mod orders;
 mod output;
 mod run;
 mod simulate;
+mod status;
 mod watch;
 
 use std::io;
@@ -56,6 +57,8 @@ enum Command {
     Run,
     /// Print a feed
     Watch(watch::Watch),
+    /// Print the running instance's problems, quotas, feeds and restarts
+    Status(status::ShowStatus),
     /// Place, cancel and list orders
     #[command(subcommand)]
     Order(orders::OrderCommand),
@@ -125,7 +128,9 @@ pub fn main() -> ExitCode {
     let Arguments { config, command } = Arguments::parse();
     let brief = matches!(command, Command::Check { .. } | Command::Order(_) | Command::Balances(_));
     crate::logs::init_at(if brief { "warn" } else { "info" });
-    match actix::System::new().block_on(run(command, SettingsFile(config))) {
+    let outcome = actix::System::new().block_on(run(command, SettingsFile(config)));
+    crate::logs::flush();
+    match outcome {
         Ok(code) => code,
         // The reader has seen enough, as with `| head`.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
@@ -144,6 +149,7 @@ async fn run(command: Command, file: SettingsFile) -> Outcome {
         Command::Check { connect } => unless_interrupted(&mut signals, check::run(&file, connect)).await,
         Command::Run => run::run(&file, signals).await,
         Command::Watch(watch) => watch.run(&file, signals).await,
+        Command::Status(status) => unless_interrupted(&mut signals, status.run(&file)).await,
         Command::Order(order) => order.run(&file, signals).await,
         Command::Balances(at) => at.balances(&file, signals).await,
         Command::Halt => halt(&file, true),

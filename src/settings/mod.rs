@@ -3,6 +3,7 @@
 mod access;
 #[cfg(feature = "gateway")]
 mod gateway;
+mod monitoring;
 mod table;
 mod variables;
 pub(crate) mod venue;
@@ -10,6 +11,7 @@ pub(crate) mod venue;
 use std::collections::HashMap;
 use std::fmt;
 use std::io::Read;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use config::{File, FileFormat, Source};
@@ -39,6 +41,8 @@ pub struct Settings {
     pub(crate) file: String,
     pub(crate) state_dir: PathBuf,
     pub(crate) access: crate::access::Access,
+    pub(crate) admin: Option<SocketAddr>,
+    pub(crate) alerts: Option<crate::alerts::Webhook>,
     pub(crate) venues: Vec<VenueSetup>,
     #[cfg(feature = "gateway")]
     pub(crate) gateways: Vec<crate::gateway::GatewaySettings>,
@@ -134,7 +138,11 @@ impl Document {
         })
     }
 
-    fn settings(&self, own_kinds: &[Kind]) -> Result<Settings, SettingsError> {
+    fn settings(
+        &self,
+        own_kinds: &[Kind],
+        default_admin: Option<SocketAddr>,
+    ) -> Result<Settings, SettingsError> {
         self.read(|root| {
             let access = access::read(root.table("access"));
             let venues = root.tables("venues");
@@ -168,6 +176,8 @@ impl Document {
                 strategies: by_lower_case_name(root.free_tables("strategies")),
                 #[cfg(feature = "gateway")]
                 gateways,
+                admin: monitoring::admin(root.table("admin"), default_admin, &access),
+                alerts: monitoring::alerts(root.table("alerts")),
                 access,
             }
         })
@@ -186,10 +196,10 @@ impl Settings {
 
     /// The same, with kinds of venue of your own beside the built-in ones.
     pub fn load_with(path: impl AsRef<Path>, kinds: &[Kind]) -> Result<Settings, SettingsError> {
-        Document::open(path.as_ref())?.settings(kinds)
+        Document::open(path.as_ref())?.settings(kinds, Some(monitoring::DEFAULT_ADMIN))
     }
 
-    /// Reads settings from TOML text, as a test would.
+    /// Reads settings from TOML text, as a test would. The admin port is off unless the text names one.
     pub fn parse(toml: &str) -> Result<Settings, SettingsError> {
         Document {
             text: toml.into(),
@@ -197,7 +207,7 @@ impl Settings {
             identity: "(text)".into(),
             folder: ".".into(),
         }
-        .settings(&[])
+        .settings(&[], None)
     }
 
     /// Reads a file's state directory alone, so that a halt works from a shell that lacks the keys.
@@ -207,13 +217,27 @@ impl Settings {
         document.read(|root| (document.state_dir(root), root.abandon()).0)
     }
 
-    /// For a command that may run beside the process that has the ports.
+    /// For a command that may run beside the process that has the ports and sends the alerts.
     #[cfg(feature = "cli")]
     pub(crate) fn without_ports(mut self) -> Settings {
         #[cfg(feature = "gateway")]
         self.gateways.clear();
+        (self.admin, self.alerts) = (None, None);
         self.venues.iter_mut().for_each(|venue| venue.has_guests = false);
         self
+    }
+
+    /// Reads where a file's admin port is and how to get in, which needs none of the keys.
+    #[cfg(feature = "cli")]
+    pub(crate) fn admin_of(
+        path: &Path,
+    ) -> Result<(Option<SocketAddr>, crate::access::Access), SettingsError> {
+        Document::open(path)?.read(|root| {
+            let access = access::read(root.table("access"));
+            let listen = monitoring::admin(root.table("admin"), Some(monitoring::DEFAULT_ADMIN), &access);
+            root.abandon();
+            (listen, access)
+        })
     }
 
     /// Where bans, spend and the order journal are kept.

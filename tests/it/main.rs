@@ -2,6 +2,7 @@
 
 mod support;
 
+mod admin;
 mod brokers;
 mod feeds;
 #[cfg(feature = "gateway")]

@@ -6,6 +6,7 @@ use super::{Client, symbol_name};
 use crate::error::{FeedError, NotSent};
 use crate::event::{Event, FeedState, Latest};
 use crate::feed::Interest;
+use crate::telemetry::Note;
 use crate::topic::{Channel, Interval, Topic, intern};
 
 /// The longest warm-up.
@@ -43,6 +44,11 @@ impl Client {
             let failed =
                 Event::feed(intern(venue), Topic { channel, symbol }, FeedState::Failed, Some(error.clone()));
             self.inbox().push_one(failed);
+            let (venue, topic) = (
+                self.site(venue).map_or(intern(venue), |(site, _)| site.setup.name),
+                Topic { channel, symbol },
+            );
+            self.0.reporter.send(Note::FeedFailed { venue, topic, error: error.to_string() });
         }
     }
 
@@ -94,9 +100,10 @@ impl Client {
             let _ = self.at_desk(venue, move |desk| desk.watch(inbox, None));
         } else if let Ok((site, _)) = self.site(venue) {
             let topics: Vec<_> = symbols.into_iter().map(|symbol| Topic { channel, symbol }).collect();
-            topics
-                .iter()
-                .for_each(|topic| _ = self.0.subscriptions.lock().remove(&(site.setup.name, *topic)));
+            for &topic in &topics {
+                self.0.subscriptions.lock().remove(&(site.setup.name, topic));
+                self.0.reporter.send(Note::Unsubscribed { venue: site.setup.name, topic });
+            }
             site.feed.actor.do_send(Interest::Unsubscribe { inbox, topics });
         }
     }

@@ -25,6 +25,7 @@ use crate::permit::Permit;
 use crate::pipeline::Rest;
 use crate::request::{Request, Response};
 use crate::site::{Run, Site, SiteHandle};
+use crate::telemetry::Reporter;
 use crate::time::Clock;
 use crate::topic::{Interval, Topic, intern};
 
@@ -101,6 +102,7 @@ struct Shared {
     /// Each subscription, and whether the strategy has asked for it since it last started.
     subscriptions: Mutex<HashMap<(&'static str, Topic), bool>>,
     ending: Arc<watch::Sender<Option<Ending>>>,
+    reporter: Reporter,
 }
 
 impl std::fmt::Debug for Client {
@@ -115,6 +117,7 @@ impl Client {
         sites: Arc<[SiteHandle]>,
         clock: Clock,
         ending: Arc<watch::Sender<Option<Ending>>>,
+        reporter: Reporter,
     ) -> Client {
         Client(Arc::new(Shared {
             caller,
@@ -123,6 +126,7 @@ impl Client {
             inbox: Arc::default(),
             subscriptions: Mutex::default(),
             ending,
+            reporter,
         }))
     }
 

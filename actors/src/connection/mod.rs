@@ -173,6 +173,10 @@ impl Line {
             let (hours, time) =
                 (self.dialer.rest.pipeline.setup.profile.stream.hours, self.dialer.rest.venue_time());
             let wait = hours.redial_wait(wait, self.link.borrow().failures, time);
+            if let Ok(cause) = &ended {
+                let (venue, connection) = (self.dialer.rest.venue(), self.name.clone());
+                self.dialer.reporter.send(Note::Disconnected { venue, connection, cause: cause.clone() });
+            }
             let mut news = Happening::Down;
             match ended {
                 Err(CallError::NotSent(NotSent::Stopped)) => return,

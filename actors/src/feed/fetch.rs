@@ -9,9 +9,10 @@ use super::rules::{Fetched, Job};
 use super::stream::FILL_WITHIN;
 use crate::error::CallError;
 use crate::event::Candle;
-use crate::limit::Lane;
+use crate::limit::{Caller, Lane};
 use crate::pipeline::Rest;
 use crate::reference::Directory;
+use crate::telemetry::Note;
 use crate::topic::Interval;
 
 /// The shares of each limit that staleness checks and fallback polls may use.
@@ -34,7 +35,8 @@ impl Fetcher {
     pub fn new(rest: Rest, directory: Rc<Directory>) -> Fetcher {
         // Checks are ordinary reads: behind a busy strategy, background ones would never tell us anything.
         let checks = rest.in_lane(Lane::Read, POLL_DEADLINE).paced(CHECK_SHARE);
-        let fallback = rest.in_lane(Lane::Background, POLL_DEADLINE).paced(FALLBACK_SHARE);
+        let mut fallback = rest.in_lane(Lane::Background, POLL_DEADLINE).paced(FALLBACK_SHARE);
+        fallback.caller = Caller::equal("(fallback)");
         Fetcher { rest, checks, fallback, directory }
     }
 
@@ -46,6 +48,12 @@ impl Fetcher {
                 for topic in topics {
                     if let Err(error) = self.directory.find(topic.symbol).await? {
                         tracing::error!(event = "feed_failed", venue = self.rest.venue(), %error, "cannot subscribe");
+                        let note = Note::FeedFailed {
+                            venue: self.rest.venue(),
+                            topic: *topic,
+                            error: error.to_string(),
+                        };
+                        self.rest.pipeline.reporter.send(note);
                         unlisted.push((*topic, error));
                     }
                 }

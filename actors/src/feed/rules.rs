@@ -17,6 +17,7 @@ use crate::connection::Happening;
 use crate::error::FeedError;
 use crate::event::{Candle, Event, FeedState, Latest, Trade};
 use crate::profile::StreamProfile;
+use crate::telemetry::FeedSample;
 use crate::time::Time;
 use crate::topic::{Channel, Interval, Topic};
 use crate::venue::{Cursor, Item};
@@ -142,6 +143,16 @@ impl FeedRules {
 
     pub fn latest(&self, topic: Topic, now: Time) -> Option<Latest> {
         self.streams.get(&topic)?.latest(now)
+    }
+
+    pub fn sample(&self, now: Time) -> Vec<FeedSample> {
+        let applicants = self
+            .applicants
+            .iter()
+            .map(|(_, topic, _)| *topic)
+            .filter(|topic| !self.streams.contains_key(topic));
+        let waiting = applicants.map(|topic| FeedSample::new(topic, FeedState::Connecting, None));
+        self.streams.values().map(|stream| stream.sample(now)).chain(waiting).collect()
     }
 
     pub fn handle_subscribe(&mut self, subscriber: usize, topic: Topic, warm_up: usize) {

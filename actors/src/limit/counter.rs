@@ -128,6 +128,15 @@ impl Counter {
         seen.filter(|(until, _)| *until > at).map(|(_, amount)| amount).max().unwrap_or(0)
     }
 
+    /// What other processes, and outsiders, have spent of the window.
+    pub fn spent_by_others(&self, now: Time) -> (u64, u64) {
+        let peers = self
+            .peers
+            .iter()
+            .map(|peer| peer.holds.total(now) + if now < peer.lapses { peer.open } else { 0 });
+        (peers.sum(), self.outside(now))
+    }
+
     /// The total, over all of Moorline's processes, that a call of this lane may bring the counter to.
     fn ceiling(&self, lane: Lane, cost: u64, at: Moment) -> u64 {
         let outside = self.outside(at.now);

@@ -80,6 +80,12 @@ impl Pauses {
             .max()
     }
 
+    /// Each pause in force: its key, whether it is a ban, and the time left.
+    pub fn in_force(&self, now: Time) -> impl Iterator<Item = (&str, bool, Duration)> {
+        let in_force = self.0.iter().filter(move |(_, (pause, _))| pause.until > now);
+        in_force.map(move |(key, (pause, _))| (key.as_str(), pause.bans > 0, pause.until - now))
+    }
+
     /// Whether a ban has ended and the one call that tests it has not yet come back.
     pub fn awaits_probe<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> bool {
         keys.into_iter().any(|key| matches!(self.0.get(key), Some((_, Probe::Out(_)))))

@@ -103,6 +103,15 @@ impl Queue {
         heads
     }
 
+    /// How many waiting calls need this meter.
+    pub fn waiting_for(&self, meter: usize) -> usize {
+        self.lines
+            .iter()
+            .filter(|(line, _)| line.meters.contains(&meter))
+            .map(|(_, tickets)| tickets.len())
+            .sum()
+    }
+
     pub fn first_deadline(&self) -> Option<(Time, u64)> {
         self.deadlines.first().copied()
     }

@@ -26,6 +26,8 @@ use crate::pipeline::Rest;
 use crate::reference::Directory;
 use crate::site::FeedHandle;
 use crate::store::{StoreError, Worker};
+use crate::telemetry::status::UnknownOrder;
+use crate::telemetry::{FeedSample, Sample};
 use crate::topic::{Channel, Topic};
 use crate::venue::Item;
 
@@ -191,6 +193,20 @@ impl Desk {
             let (state, error) = self.state.borrow().clone();
             inbox.push_one(Event::feed(self.rest.venue(), ORDERS, state, error));
             self.watchers.borrow_mut().push((inbox, symbols));
+        }
+    }
+
+    /// Adds the private stream, if it is in use, and the orders in doubt.
+    pub fn sample(&self, sample: &mut Sample) {
+        if self.line.get().is_some() {
+            let (topic, (state, error)) = (Topic { symbol: self.key.name, ..ORDERS }, &*self.state.borrow());
+            sample.feeds.push(FeedSample::new(topic, *state, error.as_ref().map(ToString::to_string)));
+        }
+        let tracker = self.tracker.borrow();
+        let orders = tracker.unfinished().filter_map(|(owner, id, _)| Some((owner, tracker.order(id)?)));
+        for (owner, order) in orders.filter(|(_, order)| order.state == OrderState::Unknown) {
+            let owner = self.holders.borrow()[owner].party.caller.name;
+            sample.unknown_orders.push(UnknownOrder::new(owner, &order));
         }
     }
 

@@ -189,6 +189,8 @@ impl Rest {
         }
         let (purpose, profile) = self.token_profile(purpose);
         let (result, renew_before) = (self.issue(purpose, profile).await, profile.renew_before);
+        let credential = self.key.as_ref().map(|key| key.name);
+        self.pipeline.tally.borrow_mut().ended(credential, "", result.as_ref().err());
         match &result {
             Ok(token) => {
                 tracing::info!(event = "token_issued", venue, ?purpose, expires = %token.expires, "got a token")

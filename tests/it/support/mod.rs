@@ -84,10 +84,11 @@ impl Rig {
         self.public(venue, &format!("{key}\ncredentials.main.trading = true\n{extra}"))
     }
 
-    /// Writes `moorline.toml`, with the state directory beside it.
+    /// Writes `moorline.toml`, with the state directory beside it and no admin port unless it names one.
     pub fn write(&self, toml: &str) -> PathBuf {
         let path = self.folder().join("moorline.toml");
-        std::fs::write(&path, format!("state_dir = \"state\"\n{toml}")).unwrap();
+        let admin = if toml.contains("[admin]") { "" } else { "admin.listen = \"off\"\n" };
+        std::fs::write(&path, format!("state_dir = \"state\"\n{admin}{toml}")).unwrap();
         path
     }
 

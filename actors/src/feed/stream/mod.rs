@@ -16,6 +16,7 @@ use super::tape::Tape;
 use super::trades::Trades;
 use crate::event::{Event, FeedState, Latest, Source};
 use crate::profile::StreamProfile;
+use crate::telemetry::FeedSample;
 use crate::time::Time;
 use crate::topic::{Channel, Topic};
 use crate::venue::Item;
@@ -79,6 +80,9 @@ pub(super) struct Stream {
     fetching: bool,
     fetch_at: Time,
     fruitless: u32,
+    /// For telemetry.
+    delivered: u64,
+    gaps: u64,
     /// Whether no socket carries it, so that REST is its usual source.
     pub polled_only: bool,
     /// When it last had anything new, and whether it is now silent outside market hours.
@@ -128,6 +132,8 @@ impl Stream {
             fetching: false,
             fetch_at: now.time,
             fruitless: 0,
+            delivered: 0,
+            gaps: 0,
             polled_only,
             active: None,
             closed: false,
@@ -140,6 +146,15 @@ impl Stream {
             age: now - *at,
             state: self.state,
         })
+    }
+
+    pub fn sample(&self, now: Time) -> FeedSample {
+        let sample = FeedSample {
+            events: self.delivered,
+            gaps: self.gaps,
+            ..FeedSample::new(self.topic, self.state, None)
+        };
+        sample.with_latest(self.latest.as_ref().map(|(event, at)| (event, now - *at)))
     }
 
     /// What a new subscriber is told at once.
@@ -303,11 +318,15 @@ impl Stream {
             self.warming.iter_mut().for_each(|(_, since)| since.push(event.clone()));
             match &event {
                 Event::Feed(_) => {}
-                Event::Gap(_) => outboxes.gaps.push(self.topic),
+                Event::Gap(_) => {
+                    self.gaps += 1;
+                    outboxes.gaps.push(self.topic);
+                }
                 _ => {
                     if let Event::Trade(trade) = &event {
                         self.sequence = self.sequence.max(Some(trade.sequence));
                     }
+                    self.delivered += 1;
                     self.latest = Some((event, now));
                 }
             }

@@ -3,6 +3,7 @@
 //! After any input, the driver calls [`Limiter::poll`], then [`Limiter::poll_claim`], and comes back
 //! at [`Limiter::wake_at`].
 
+mod figures;
 mod granting;
 mod replies;
 mod sharing;
@@ -21,6 +22,7 @@ use super::queue::Queue;
 use super::{Call, Charge};
 use crate::error::NotSent;
 use crate::profile::{Limit, Price, Profile, Scope};
+use crate::telemetry::MeterTally;
 use crate::time::{Time, VenueClock};
 use crate::venue::Announced;
 
@@ -57,6 +59,8 @@ struct StoreLink {
 #[derive(Debug)]
 pub(crate) struct Limiter {
     meters: Vec<Meter>,
+    /// For telemetry, one for each meter.
+    tallies: Vec<MeterTally>,
     queue: Queue,
     flights: HashMap<u64, Flight>,
     open_reads: usize,
@@ -95,6 +99,7 @@ impl Limiter {
             }
         }
         Limiter {
+            tallies: meters.iter().map(|_| MeterTally::default()).collect(),
             meters,
             queue: Queue::default(),
             flights: HashMap::default(),

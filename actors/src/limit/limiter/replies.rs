@@ -37,6 +37,7 @@ impl Limiter {
                 Outcome::Answered { .. } | Outcome::Throttled(_) => now,
                 Outcome::Lost => now.max(flight.sent + USE_BY + 2 * self.timeout),
             };
+            self.tallies[charge.meter].spend(flight.call.caller.name, cost);
             meter
                 .counters
                 .iter_mut()

@@ -1,0 +1,62 @@
+//! The limiter's state, as telemetry shows it. Nothing here decides anything.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Limiter;
+use crate::limit::Call;
+use crate::telemetry::status::{Limit, Spend};
+use crate::telemetry::{PauseSample, QuotaSample};
+use crate::time::Time;
+
+impl Limiter {
+    /// A call has its permit, after waiting this long.
+    pub fn count_wait(&mut self, call: &Call, waited: Duration) {
+        call.charges.iter().for_each(|charge| self.tallies[charge.meter].waited(waited));
+    }
+
+    /// Asks the store what other processes have spent, although no call needs to know.
+    pub fn refresh(&mut self, now: Time) {
+        self.claim_by(now);
+    }
+
+    pub fn sample(&mut self, now: Time) -> QuotaSample {
+        let mut limits = BTreeMap::new();
+        for (index, (meter, tally)) in self.meters.iter().zip(&mut self.tallies).enumerate() {
+            let queued = self.queue.waiting_for(index) as u64;
+            let longest_wait_seconds = std::mem::take(&mut tally.longest_wait).as_secs_f64();
+            for counter in &meter.counters {
+                let (other_processes, outsiders) = counter.spent_by_others(now);
+                let used = counter.holds.total(now) + meter.open + other_processes + outsiders;
+                let spenders = tally.spent.iter();
+                let limit = Limit {
+                    max: counter.rule.max,
+                    window_seconds: counter.rule.per.as_secs_f64(),
+                    used,
+                    left: counter.rule.max.saturating_sub(used),
+                    other_processes,
+                    outsiders,
+                    spenders: spenders
+                        .map(|(name, &total)| ((*name).into(), Spend { total, last_minute: 0 }))
+                        .collect(),
+                    queued,
+                    permits: tally.permits,
+                    waited_seconds: tally.waited.as_secs_f64(),
+                    mean_wait_seconds: 0.0,
+                    longest_wait_seconds,
+                };
+                limits.insert(counter.key.to_string(), limit);
+            }
+        }
+        let pauses = self.pauses.in_force(now);
+        QuotaSample {
+            limits,
+            pauses: pauses
+                .map(|(scope, ban, left)| PauseSample { scope: scope.to_owned(), ban, left })
+                .collect(),
+            processes: self.processes,
+            halted: self.halted,
+            store_down: self.store.failed,
+        }
+    }
+}

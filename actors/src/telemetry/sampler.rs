@@ -1,0 +1,37 @@
+//! The task on a venue's thread that copies out its actors' figures.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use super::{Note, SAMPLE_EVERY, Sample};
+use crate::site::Site;
+
+/// Time for the store to say what other processes have spent. A slower answer shows in the next sample.
+const STORE_ANSWERS_IN: Duration = Duration::from_millis(20);
+
+pub(crate) async fn keep_sampling(site: Rc<Site>) {
+    let (ledger, reporter) = (&site.pipeline.ledger, &site.pipeline.reporter);
+    let mut ticks = interval(SAMPLE_EVERY);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        ticks.tick().await;
+        if reporter.is_watched() {
+            ledger.limiter.borrow_mut().refresh(ledger.clock.now());
+            ledger.pump();
+            sleep(STORE_ANSWERS_IN).await;
+        }
+        let now = ledger.clock.now();
+        let mut sample = Box::new(Sample {
+            clock_offset: ledger.venue_time().duration_since(Timestamp::now()),
+            ..Sample::default()
+        });
+        sample.quota = ledger.limiter.borrow_mut().sample(now);
+        sample.calls = site.pipeline.tally.borrow().clone();
+        sample.feeds = site.feed.rules.lock().sample(now);
+        site.desks.values().for_each(|desk| desk.sample(&mut sample));
+        reporter.send(Note::Sample { venue: ledger.venue, sample });
+    }
+}

@@ -1,0 +1,203 @@
+//! What one venue's samples add up to: rates, the last minute, the last hour, and what is wrong.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::sample::{CallTally, FeedSample, PauseSample, Sample};
+use super::status::{Feed, Incident, Limit, Trouble, VenueStatus};
+use crate::event::FeedState;
+use crate::topic::{Channel, Topic};
+
+pub(super) const CHART_SECONDS: i64 = 3600;
+const MINUTE: SignedDuration = SignedDuration::from_mins(1);
+/// Rates are smoothed over about this many seconds.
+const RATE_SECONDS: f64 = 3.0;
+const CONNECT_WITHIN: SignedDuration = SignedDuration::from_secs(10);
+const STALLED_AFTER: SignedDuration = SignedDuration::from_secs(15);
+/// Failed subscriptions beyond this many are not listed.
+const MOST_FAILED: usize = 100;
+
+/// A limit's past, from its first use on.
+#[derive(Debug, Default)]
+pub(super) struct Past {
+    /// The samples of the last minute, and the one before them.
+    minute: VecDeque<(Timestamp, Limit)>,
+    /// Its use, by Unix second.
+    pub hour: VecDeque<(i64, u64)>,
+}
+
+impl Past {
+    /// Remembers a sample, and fills in its figures for the last minute.
+    fn add(&mut self, limit: &mut Limit, now: Timestamp) {
+        if self.minute.is_empty() {
+            self.minute.push_back((now, Limit::default()));
+        }
+        self.minute.push_back((now, limit.clone()));
+        while self.minute.get(1).is_some_and(|(time, _)| now.duration_since(*time) >= MINUTE)
+            || self.minute.len() > 120
+        {
+            self.minute.pop_front();
+        }
+        let before = &self.minute[0].1;
+        for (name, spend) in &mut limit.spenders {
+            let earlier = before.spenders.get(name).map_or(0, |spend| spend.total);
+            spend.last_minute = spend.total.saturating_sub(earlier);
+        }
+        let permits = limit.permits.saturating_sub(before.permits).max(1);
+        limit.mean_wait_seconds = (limit.waited_seconds - before.waited_seconds) / permits as f64;
+        let waits = self.minute.iter().skip(1).map(|(_, sample)| sample.longest_wait_seconds);
+        limit.longest_wait_seconds = waits.fold(0.0, f64::max);
+
+        self.hour.push_back((now.as_second(), limit.used));
+        if self.hour.len() > CHART_SECONDS as usize {
+            self.hour.pop_front();
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct VenueView {
+    /// All but its feeds and its stored disconnects.
+    pub status: VenueStatus,
+    pub pasts: BTreeMap<String, Past>,
+    feeds: BTreeMap<Topic, Feed>,
+    /// Subscriptions that were refused, which their venue has forgotten.
+    failed: BTreeMap<Topic, Feed>,
+    sampled: Option<Timestamp>,
+    calls: CallTally,
+    pauses: Vec<PauseSample>,
+    halted: bool,
+    store_down: bool,
+}
+
+fn new_feed(topic: Topic, state: FeedState, since: Timestamp) -> Feed {
+    Feed {
+        channel: topic.channel.to_string(),
+        symbol: topic.symbol.to_owned(),
+        state,
+        since,
+        age_seconds: None,
+        lag_seconds: None,
+        rate: 0.0,
+        events: 0,
+        gaps: 0,
+        error: None,
+    }
+}
+
+/// The first few, and how many more there are.
+fn some_of(items: impl IntoIterator<Item = String>) -> Option<String> {
+    let mut items = items.into_iter();
+    let first: Vec<_> = items.by_ref().take(3).collect();
+    let more = Some(items.count()).filter(|more| *more > 0).map(|more| format!(" +{more}"));
+    (!first.is_empty()).then(|| first.join(", ") + &more.unwrap_or_default())
+}
+
+impl VenueView {
+    pub fn handle_sample(&mut self, sample: Sample, now: Timestamp) {
+        let Sample { mut quota, calls, feeds, mut unknown_orders, clock_offset } = sample;
+        for (name, limit) in &mut quota.limits {
+            if limit.used + limit.permits > 0 || self.pasts.contains_key(name) {
+                self.pasts.entry(name.clone()).or_default().add(limit, now);
+            }
+        }
+        self.pasts.retain(|name, _| quota.limits.contains_key(name));
+        let known: BTreeMap<_, _> =
+            self.status.unknown_orders.iter().map(|order| (&order.id, order.since)).collect();
+        for order in &mut unknown_orders {
+            order.since = known.get(&order.id).copied().unwrap_or(now);
+        }
+        self.handle_feeds(feeds, clock_offset, now);
+        self.status.calls = calls.outcomes().map(|(outcome, count)| (outcome.to_owned(), count)).collect();
+        (self.status.limits, self.status.processes) = (quota.limits, quota.processes);
+        (self.status.unknown_orders, self.calls, self.sampled) = (unknown_orders, calls, Some(now));
+        (self.pauses, self.halted, self.store_down) = (quota.pauses, quota.halted, quota.store_down);
+    }
+
+    fn handle_feeds(&mut self, samples: Vec<FeedSample>, clock_offset: SignedDuration, now: Timestamp) {
+        let seconds = self.sampled.map_or(1.0, |last| now.duration_since(last).as_secs_f64().max(0.001));
+        let mut earlier = std::mem::take(&mut self.feeds);
+        for FeedSample { topic, state, age, transit, events, gaps, error } in samples {
+            // A count that has fallen belongs to a new subscription.
+            let known = earlier.remove(&topic).filter(|feed| feed.events <= events && feed.gaps <= gaps);
+            let mut feed = known.unwrap_or_else(|| new_feed(topic, state, now));
+            for (totals, more) in
+                [(&mut self.status.events, events - feed.events), (&mut self.status.gaps, gaps - feed.gaps)]
+            {
+                *totals.entry(feed.channel.clone()).or_default() += more;
+            }
+            let weight = if feed.events == 0 { 1.0 } else { 1.0 - (-seconds / RATE_SECONDS).exp() };
+            feed.rate += weight * ((events - feed.events) as f64 / seconds - feed.rate);
+            if feed.state != state {
+                (feed.state, feed.since) = (state, now);
+            }
+            feed.age_seconds = age.map(|age| age.as_secs_f64());
+            feed.lag_seconds = transit.map(|transit| (transit + clock_offset).as_secs_f64().max(0.0));
+            (feed.events, feed.gaps, feed.error) = (events, gaps, error);
+            if state == FeedState::Live {
+                self.failed.remove(&topic);
+            }
+            self.feeds.insert(topic, feed);
+        }
+    }
+
+    pub fn handle_feed_failed(&mut self, topic: Topic, error: String, now: Timestamp) {
+        if self.failed.len() < MOST_FAILED {
+            let failed = Feed { error: Some(error), ..new_feed(topic, FeedState::Failed, now) };
+            self.failed.entry(topic).or_insert(failed);
+        }
+    }
+
+    pub fn handle_unsubscribed(&mut self, topic: Topic) {
+        self.failed.remove(&topic);
+    }
+
+    pub fn feeds(&self) -> impl Iterator<Item = &Feed> + Clone {
+        let working = self.feeds.iter().filter(|(topic, _)| !self.failed.contains_key(topic));
+        working.map(|(_, feed)| feed).chain(self.failed.values())
+    }
+
+    /// What is wrong with the venue, each as if it had just begun.
+    pub fn problems(&self, venue: &str, now: Timestamp) -> Vec<Incident> {
+        let problem = |kind, part: &str, detail| {
+            let subject = if part.is_empty() { venue.to_owned() } else { format!("{venue}/{part}") };
+            Incident::new(kind, subject, detail, now)
+        };
+        let is_down = |feed: &&Feed| match feed.state {
+            FeedState::Stale | FeedState::Fallback => true,
+            FeedState::Connecting => now.duration_since(feed.since) >= CONNECT_WITHIN,
+            _ => false,
+        };
+        let down = self.feeds().filter(is_down).map(|feed| format!("{} {}", feed.channel, feed.symbol));
+        let failed = self.feeds().filter(|feed| feed.state == FeedState::Failed).map(|feed| {
+            format!("{} {}: {}", feed.channel, feed.symbol, feed.error.as_deref().unwrap_or_default())
+        });
+        let orders = self.status.unknown_orders.iter().map(|order| format!("{} {}", order.symbol, order.id));
+        let stalled = self.sampled.is_some_and(|last| now.duration_since(last) >= STALLED_AFTER);
+        let of_venue = [
+            (Trouble::FeedDown, some_of(down)),
+            (Trouble::FeedFailed, some_of(failed)),
+            (Trouble::OrderUnknown, some_of(orders)),
+            (Trouble::RetriesExhausted, self.calls.failing(now).map(str::to_owned)),
+            (Trouble::Stalled, stalled.then(String::new)),
+            (Trouble::StoreDown, self.store_down.then(String::new)),
+            (Trouble::Halted, self.halted.then(String::new)),
+        ];
+        let mut problems: Vec<_> =
+            of_venue.into_iter().filter_map(|(kind, detail)| Some(problem(kind, "", detail?))).collect();
+
+        // An account's socket fails only for its key.
+        let sockets = self.feeds.iter().filter(|(topic, _)| topic.channel == Channel::Orders);
+        let mut refused = self.calls.refused.clone();
+        refused.extend(sockets.filter_map(|(topic, feed)| Some((topic.symbol, feed.error.clone()?))));
+        problems.extend(refused.into_iter().map(|(key, why)| problem(Trouble::CredentialRefused, key, why)));
+
+        problems.extend(self.pauses.iter().map(|pause| {
+            let kind = if pause.ban { Trouble::Ban } else { Trouble::Throttle };
+            let until = self.sampled.and_then(|sampled| sampled.checked_add(pause.left).ok());
+            Incident { until, ..problem(kind, &pause.scope, String::new()) }
+        }));
+        problems
+    }
+}

@@ -1,0 +1,155 @@
+// Everything that the page says, in English and in Korean.
+
+/** @type {Map<string, string[]>} */
+const WORDS = new Map(
+  Object.entries({
+    other_language: ["한국어", "English"],
+    to_dark: ["Dark", "어둡게"],
+    to_light: ["Light", "밝게"],
+    up: ["up for {}", "가동 {}"],
+    well: ["All is well", "모두 정상입니다"],
+    lost: ["Lost contact with the runtime", "런타임과 연결이 끊겼습니다"],
+    lost_detail: ["The figures below are from {}. Trying again.", "아래 수치는 {} 기준입니다. 다시 연결하는 중입니다."],
+    since: ["since {}", "{}부터"],
+    ends_in: ["ends in {}", "{} 뒤 해제"],
+    lasted: ["lasted {}", "{} 동안"],
+    ongoing: ["ongoing", "진행 중"],
+    ago: ["{} ago", "{} 전"],
+    more: ["and {} more", "외 {}개"],
+
+    actor_failed: ["Actor given up", "액터 복구 포기"],
+    stalled: ["Venue's thread stalled", "거래소 스레드 멈춤"],
+    ban: ["Banned", "차단됨"],
+    credential_refused: ["Credential refused", "인증 거부됨"],
+    feed_failed: ["Feed failed", "피드 실패"],
+    order_unknown: ["Order outcome unknown", "주문 결과 불명"],
+    crash_loop: ["Crash loop", "반복되는 비정상 종료"],
+    feed_down: ["Feed down", "피드 중단"],
+    store_down: ["Shared state unreachable", "공유 상태에 접근 불가"],
+    retries_exhausted: ["Retries ran out", "재시도 소진"],
+    throttle: ["Throttled", "호출 제한됨"],
+    halted: ["New orders halted", "신규 주문 중지됨"],
+    restart: ["Actor restarted", "액터 재시작"],
+    disconnect: ["Socket lost", "소켓 끊김"],
+
+    limits: ["Limits", "호출 한도"],
+    quiet: ["Quiet limits ({})", "여유 있는 한도 ({})"],
+    unused: ["Not used yet:", "아직 쓰지 않음:"],
+    per: ["per {}", "{}당"],
+    left: ["{} left", "{} 남음"],
+    venue_says: ["Venue's reading", "거래소 집계"],
+    queue: ["Queue", "대기열"],
+    wait: ["Wait, mean / max", "대기 평균 / 최대"],
+    spent_by: ["Spent in the last minute", "최근 1분 사용량"],
+    nobody: ["Nothing", "없음"],
+    other_processes: ["Other processes", "다른 프로세스"],
+    outsiders: ["Outsiders", "외부 사용"],
+    in_window: ["{} now", "현재 {}"],
+    "(fallback)": ["(fallback)", "(대체 조회)"],
+    "(feed)": ["(feeds)", "(피드)"],
+    "(orders)": ["(order tracking)", "(주문 추적)"],
+    "(reference)": ["(clock and symbols)", "(시각·종목 정보)"],
+    "(others)": ["(other callers)", "(그 밖의 호출자)"],
+
+    feeds: ["Feeds", "피드"],
+    no_feeds: ["No subscriptions.", "구독이 없습니다."],
+    feed: ["Feed", "피드"],
+    state: ["State", "상태"],
+    age: ["Age", "경과"],
+    rate: ["Rate", "수신율"],
+    a_second: ["{}/s", "{}/초"],
+    lag: ["Lag", "지연"],
+    gaps: ["Gaps", "누락"],
+    connecting: ["connecting", "연결 중"],
+    live: ["live", "실시간"],
+    stale: ["stale", "오래됨"],
+    fallback: ["fallback", "대체 조회"],
+    closed: ["closed", "장 마감"],
+    failed: ["failed", "실패"],
+
+    unknown_orders: ["Orders whose outcome is unknown", "결과를 알 수 없는 주문"],
+    buy: ["buy", "매수"],
+    sell: ["sell", "매도"],
+    recent: ["What happened", "최근 기록"],
+    no_recent: ["Nothing has gone wrong since the start.", "시작한 뒤로 문제가 없었습니다."],
+    actors: ["Actors", "액터"],
+    restarts: ["restarts: {}", "재시작 {}회"],
+
+    disconnects: ["Disconnects, last four weeks", "최근 4주 연결 끊김"],
+    no_disconnects: ["None.", "없습니다."],
+    local_hours: ["By weekday and hour, {}", "요일·시간대별, {}"],
+    cause_silent: ["went silent", "응답 없음"],
+    cause_no_ack: ["no acknowledgement", "구독 확인 없음"],
+    cause_closed: ["closed by the venue", "거래소가 종료"],
+    cause_network: ["network", "네트워크"],
+    cause_bad_frame: ["bad frame", "잘못된 프레임"],
+    cause_taken: ["taken by another program", "다른 프로그램이 점유"],
+    cause_venue_error: ["venue's error", "거래소 오류"],
+
+    ms: ["{} ms", "{}ms"],
+    s: ["{} s", "{}초"],
+    min: ["{} min", "{}분"],
+    h: ["{} h", "{}시간"],
+    d: ["{} d", "{}일"],
+  }),
+);
+
+const language = () => document.documentElement.lang;
+
+/**
+ * The words for `key`, with `value` in place of `{}`. An unknown key stands for itself.
+ * @param {string} key
+ * @param {string | number} [value]
+ */
+export function say(key, value = "") {
+  return WORDS.get(key)?.[language() === "ko" ? 1 : 0].replace("{}", () => String(value)) ?? key;
+}
+
+/** @param {number} value */
+export function number(value) {
+  return value.toLocaleString("en", { maximumFractionDigits: 1 });
+}
+
+/** @type {[string, number][]} */
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+/**
+ * A length of time, in its two largest units.
+ * @param {?number} seconds
+ */
+export function span(seconds) {
+  if (seconds === null) return "–";
+  if (seconds < 0.9995) return say("ms", Math.max(0, Math.round(seconds * 1000)));
+  if (seconds < 10) return say("s", number(seconds));
+  const index = UNITS.findIndex(([, size]) => seconds >= size);
+  const parts = UNITS.slice(index, index + 2).map(([unit, size], place) => {
+    const count = Math.floor((place ? seconds % UNITS[index][1] : seconds) / size);
+    return count ? say(unit, count) : "";
+  });
+  return parts.join(" ").trim();
+}
+
+/**
+ * The whole seconds from one time to another.
+ * @param {string} earlier
+ * @param {string} later
+ */
+export function between(earlier, later) {
+  return span(Math.max(1, Math.round((Date.parse(later) - Date.parse(earlier)) / 1000)));
+}
+
+/**
+ * The local time of day, with the date unless it is today's.
+ * @param {string | number} time
+ */
+export function clock(time) {
+  const date = new Date(time);
+  const today = date.toDateString() === new Date().toDateString();
+  const day = today ? "" : `${date.toLocaleDateString(language(), { month: "short", day: "numeric" })} `;
+  return day + date.toTimeString().slice(0, 8);
+}
+
+/** @param {number} day Monday is 0. */
+export function weekday(day) {
+  return new Date(2024, 0, 1 + day).toLocaleDateString(language(), { weekday: "short" });
+}
