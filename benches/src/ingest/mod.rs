@@ -13,6 +13,7 @@ mod nautilus;
 mod peer;
 mod report;
 mod tally;
+mod watcher;
 
 use std::time::Duration;
 use std::{process, thread};
@@ -31,6 +32,10 @@ type Contender = fn(&Race, Tally) -> Result<()>;
 
 const CONTENDERS: &[(&str, Contender)] =
     &[("moorline", moorline::run), ("barter-data", barter::run), ("nautilus-network", nautilus::run)];
+
+/// Moorline with its admin port open and polled.
+const WATCHED: &str = "moorline-watched";
+const WATCHED_OR_NOT: &[(&str, Contender)] = &[CONTENDERS[0], (WATCHED, moorline::run)];
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -52,6 +57,9 @@ pub struct Options {
     /// Give the peers bare payloads from /ws, which are shorter than the combined ones from /stream.
     #[arg(long)]
     bare_peers: bool,
+    /// Race Moorline against itself with the dashboard and Prometheus polling it, and not against the peers.
+    #[arg(long)]
+    watched: bool,
 }
 
 /// Arguments of a contender's process.
@@ -64,6 +72,8 @@ pub struct ConsumerOptions {
     state_dir: String,
     #[arg(long)]
     bare_peers: bool,
+    #[arg(long, default_value = "off")]
+    admin: String,
 }
 
 /// What a contender is asked to consume.
@@ -72,6 +82,8 @@ struct Race {
     port: u16,
     state_dir: String,
     bare_peers: bool,
+    /// Where Moorline's admin port listens.
+    admin: String,
 }
 
 impl Race {
@@ -83,11 +95,12 @@ impl Race {
 
 /// Runs the race and prints each case as it finishes.
 pub fn run(options: &Options) -> Result<()> {
+    let contenders = if options.watched { WATCHED_OR_NOT } else { CONTENDERS };
     for &case in options.case.as_ref().map_or(Case::value_variants(), std::slice::from_ref) {
-        let mut costs: Vec<_> = CONTENDERS.iter().map(|&(name, _)| (name, Vec::new())).collect();
+        let mut costs: Vec<_> = contenders.iter().map(|&(name, _)| (name, Vec::new())).collect();
         for round in 0..usize::from(options.rounds) {
-            for turn in 0..CONTENDERS.len() {
-                let (name, samples) = &mut costs[(round + turn) % CONTENDERS.len()];
+            for turn in 0..contenders.len() {
+                let (name, samples) = &mut costs[(round + turn) % contenders.len()];
                 let cost = measure(name, case, options);
                 samples.push(cost.with_context(|| format!("{name} failed in the {} case", case.name()))?);
             }
@@ -111,12 +124,15 @@ fn measure(contender: &str, case: Case, options: &Options) -> Result<f64> {
     let state_dir = state.path().to_string_lossy();
     let mut args = vec!["consume", contender, case.name(), &ready, &state_dir];
     args.extend(options.bare_peers.then_some("--bare-peers"));
+    if contender == WATCHED {
+        return watcher::watching(|admin| Ok(Child::ask(&[&args[..], &["--admin", admin]].concat())?.1));
+    }
     Ok(Child::ask(&args)?.1)
 }
 
 /// Runs one contender in this process and prints its CPU nanoseconds per message.
 pub fn consume(options: &ConsumerOptions) -> Result<()> {
-    let found = CONTENDERS.iter().find(|(name, _)| *name == options.contender);
+    let found = CONTENDERS.iter().chain(WATCHED_OR_NOT).find(|(name, _)| *name == options.contender);
     let (_, contender) = found.with_context(|| format!("no contender is named {}", options.contender))?;
     let ready: Ready = serde_json::from_str(&options.ready)?;
     let (tally, verdict) = Tally::new(&ready)?;
@@ -130,9 +146,9 @@ pub fn consume(options: &ConsumerOptions) -> Result<()> {
             process::exit(1)
         }
     });
-    let state_dir = options.state_dir.clone();
+    let (state_dir, admin) = (options.state_dir.clone(), options.admin.clone());
     contender(
-        &Race { case: options.case, port: ready.port, state_dir, bare_peers: options.bare_peers },
+        &Race { case: options.case, port: ready.port, state_dir, bare_peers: options.bare_peers, admin },
         tally,
     )?;
     // The contender may have handed the tally to a thread that is still at work.

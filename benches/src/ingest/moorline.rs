@@ -43,7 +43,8 @@ impl Strategy for Consumer {
 pub fn run(race: &Race, tally: Tally) -> Result<()> {
     let (case, mut tally) = (race.case, Some(tally));
     let (state_dir, url) = (serde_json::json!(race.state_dir), race.origin("http"));
-    let settings = Settings::parse(&format!("state_dir = {state_dir}\n[venues.binance]\nurl = \"{url}\""))?;
+    let top = format!("state_dir = {state_dir}\nadmin.listen = \"{}\"", race.admin);
+    let settings = Settings::parse(&format!("{top}\n[venues.binance]\nurl = \"{url}\""))?;
     let consumer = move || Consumer { case, tally: tally.take().expect("the consumer crashed") };
     let _running = Runtime::new(settings).strategy("consumer", consumer).start()?;
     loop {
