@@ -1,0 +1,138 @@
+use moorline::sim::Venue::{Binance, Upbit};
+use moorline::sim::{KEY, OrderFault, SECRET, Venue};
+
+use super::bot::{Answer, Bot};
+use super::{ANY_PORT, arrived, pause_binance, quiet, serve, start};
+use crate::support::{eventually, ms};
+
+const BINANCE_ORDER: &str = "symbol=BTCUSDT&side=BUY&type=LIMIT&timeInForce=GTC&price=30000";
+
+pub fn order(bot: &Bot, venue: Venue, size: &str) -> Answer {
+    match venue {
+        Binance => bot.binance("POST", "/api/v3/order", &format!("{BINANCE_ORDER}&quantity={size}")),
+        _ => bot.upbit(
+            "POST",
+            "/v1/orders",
+            &format!("market=KRW-BTC&side=bid&ord_type=limit&price=45000000&volume={size}"),
+        ),
+    }
+    .answer()
+}
+
+#[track_caller]
+fn assert_not_sent(answer: &Answer, why: &str) {
+    assert!(
+        answer.status == 400 && answer.header("x-moorline") == Some("not-sent") && answer.body.contains(why),
+        "{answer:?}"
+    );
+}
+
+#[test]
+fn a_cancel_goes_before_the_reads_that_wait() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Upbit, "limits.default = { max = 3, per = \"1s\" }");
+    let id = order(&bot, Upbit, "0.01").json()["uuid"].as_str().unwrap().to_owned();
+    let _reads: Vec<_> = (0..50).map(|_| bot.upbit("GET", "/v1/accounts", "")).collect();
+    eventually("the reads have begun", || !arrived(&rig, Upbit, "/v1/accounts").is_empty());
+    assert_eq!(bot.upbit("DELETE", "/v1/order", &format!("uuid={id}")).answer().status, 200);
+    let cancelled = arrived(&rig, Upbit, "/v1/order")[0].at;
+    assert!(arrived(&rig, Upbit, "/v1/accounts").iter().filter(|read| read.at < cancelled).count() < 10);
+}
+
+#[test]
+fn an_orders_time_window_is_never_extended() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Binance, "");
+    pause_binance(&rig, &bot, 3);
+    let send = |window| {
+        bot.binance("POST", "/api/v3/order", &format!("{BINANCE_ORDER}&quantity=0.001&recvWindow={window}"))
+    };
+    let (stamped, hasty, patient) = (super::bot::now_ms(), send(1500), send(20_000));
+    assert_not_sent(&hasty.answer(), "deadline");
+    assert_eq!(patient.answer().status, 200);
+    let [sent] = &arrived(&rig, Binance, "/api/v3/order")[..] else { panic!("not one order") };
+    let timestamp = sent.query.split_once("timestamp=").unwrap().1[..13].parse::<i64>().unwrap();
+    assert!(timestamp < stamped + 1500 && sent.venue_time > timestamp + 1000, "it was signed again");
+}
+
+#[test]
+fn an_order_without_quota_for_five_seconds_is_refused_in_a_form_that_is_not_retried() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Upbit, "limits.order = { max = 1, per = \"20s\" }");
+    assert_eq!(order(&bot, Upbit, "0.01").status, 201);
+    assert_not_sent(&order(&bot, Upbit, "0.01"), "not_sent");
+    assert_eq!(arrived(&rig, Upbit, "/v1/orders").len(), 1);
+}
+
+#[test]
+fn an_unknown_outcome_is_passed_on_as_unknown_and_the_order_is_not_sent_again() {
+    for venue in Venue::ALL {
+        let rig = quiet();
+        let (_running, bot) = serve(&rig, venue, "");
+        for (fault, marked) in
+            [(OrderFault::ExecutedThenReset, Some("unknown")), (OrderFault::ExecutedThenError, None)]
+        {
+            rig.sim.fault_next_order(venue, fault);
+            let answer = order(&bot, venue, "0.01");
+            assert!(answer.status >= 500, "{answer:?}");
+            assert_eq!(
+                (answer.header("x-moorline"), answer.header("x-should-retry")),
+                (marked, Some("false"))
+            );
+        }
+        assert_eq!(rig.sim.orders(venue).len(), 2);
+    }
+}
+
+#[test]
+fn a_listed_key_needs_trading_and_a_strangers_passes_on_its_own_signature() {
+    for (venue, limit) in [(Binance, "orders"), (Upbit, "order")] {
+        let rig = quiet();
+        rig.sim.add_key(venue, "other", "other-key", "other-secret");
+        let extra = format!(
+            "{ANY_PORT}\ncredentials.main = {{ key = \"{KEY}\", secret = \"{SECRET}\" }}\nlimits.{limit} = {{ max = 1, per = \"1d\" }}"
+        );
+        let (_running, bot) = start(&rig, venue, &rig.public(venue, &extra));
+        assert_not_sent(&order(&bot, venue, "0.01"), "trading = true");
+        let stranger = bot.with_key("other-key", "other-secret");
+        assert!(order(&stranger, venue, "0.01").status < 300);
+        assert_not_sent(&order(&stranger, venue, "0.01"), "no quota");
+        assert_eq!(rig.sim.orders(venue).iter().map(|order| &order.account).collect::<Vec<_>>(), ["other"]);
+    }
+}
+
+#[test]
+fn caps_and_halt_cover_bots_orders() {
+    for (venue, cap) in [(Binance, "USDT = \"500\""), (Upbit, "KRW = \"500000\"")] {
+        let rig = quiet();
+        rig.sim.add_key(venue, "other", "other-key", "other-secret");
+        let (_running, bot) = serve(&rig, venue, &format!("credentials.main.max_order_value = {{ {cap} }}"));
+        assert!(order(&bot, venue, "0.01").status < 300);
+        assert_not_sent(&order(&bot, venue, "0.02"), "max_order_value");
+        assert_eq!(rig.command("halt").wait(), Some(0));
+        assert_not_sent(&order(&bot, venue, "0.01"), "halted");
+        assert_not_sent(&order(&bot.with_key("other-key", "other-secret"), venue, "0.01"), "halted");
+        assert_eq!(rig.sim.orders(venue).len(), 1);
+    }
+}
+
+#[test]
+fn a_dry_run_sends_no_bots_write() {
+    let rig = quiet();
+    rig.sim.add_key(Upbit, "other", "other-key", "other-secret");
+    let (_running, bot) = serve(&rig, Upbit, "dry_run = true");
+    assert_not_sent(&order(&bot, Upbit, "0.01"), "dry run");
+    assert_not_sent(&order(&bot.with_key("other-key", "other-secret"), Upbit, "0.01"), "dry run");
+    assert!(rig.sim.orders(Upbit).is_empty());
+}
+
+#[test]
+fn a_stop_lets_an_order_in_flight_be_answered() {
+    let rig = quiet();
+    let (running, bot) = serve(&rig, Binance, "");
+    rig.sim.fault_next_order(Binance, OrderFault::ExecutedThenLate(ms(800)));
+    let sent = bot.binance("POST", "/api/v3/order", &format!("{BINANCE_ORDER}&quantity=0.001"));
+    eventually("it is booked", || !rig.sim.orders(Binance).is_empty());
+    running.stop();
+    assert_eq!(sent.answer().status, 200);
+}
