@@ -12,8 +12,12 @@ pub struct Child(process::Child);
 impl Child {
     /// Starts this program with `args` and waits for the one line of JSON that it answers with.
     pub fn ask<Answer: DeserializeOwned>(args: &[&str]) -> Result<(Self, Answer)> {
-        let mut command = Command::new(std::env::current_exe()?);
-        let mut child = Self(command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
+        Self::ask_of(Command::new(std::env::current_exe()?).args(args))
+    }
+
+    /// The same, for any program.
+    pub fn ask_of<Answer: DeserializeOwned>(command: &mut Command) -> Result<(Self, Answer)> {
+        let mut child = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
         let mut line = String::new();
         BufReader::new(child.0.stdout.as_mut().context("the child has no output")?).read_line(&mut line)?;
         ensure!(!line.is_empty(), "the child process ended without an answer");

@@ -2,6 +2,7 @@
 
 mod child;
 mod ingest;
+mod limits;
 mod stats;
 mod venue;
 
@@ -12,6 +13,10 @@ use clap::Parser;
 enum Command {
     /// CPU per message, from the socket to the consumer's callback.
     Ingest(ingest::Options),
+    /// Goodput, refusals and cancel latency under a rate limit.
+    Limits(limits::Options),
+    #[command(hide = true)]
+    Bot(limits::BotOptions),
     #[command(hide = true)]
     Serve(venue::Options),
     #[command(hide = true)]
@@ -21,6 +26,8 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Ingest(options) => ingest::run(&options),
+        Command::Limits(options) => limits::run(&options),
+        Command::Bot(options) => limits::bot(&options),
         Command::Serve(options) => venue::serve(&options),
         Command::Consume(options) => ingest::consume(&options),
     }
