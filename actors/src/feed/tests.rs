@@ -5,7 +5,7 @@ mod world;
 
 use std::time::Duration;
 
-use self::world::{Plan, World};
+use self::world::{Fault, Market, Plan, World};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -13,7 +13,8 @@ const DAY: Duration = Duration::from_secs(86_400);
 fn days(consecutive: bool, connections: usize) {
     let seeds = std::env::var("MOORLINE_SEEDS").map_or(1, |seeds| seeds.parse().unwrap());
     for (seed, rest_fails) in (0..seeds).flat_map(|seed| [(seed, false), (seed, true)]) {
-        let mut world = World::new(Plan { seed, consecutive, connections, rest_fails, trading: true });
+        let mut world =
+            World::new(Plan { seed, consecutive, connections, rest_fails, market: Market::Stormy });
         world.run(DAY);
         let tally = world.finish();
         assert!(tally.faults > 1000 && tally.streamed > 10_000 && tally.fetched > 100, "{tally:?}");
@@ -44,11 +45,31 @@ fn unordered_ids_on_two_connections_come_once_in_order_or_behind_a_gap() {
 #[test]
 fn ten_quiet_minutes_cause_no_reconnect_and_few_checks() {
     for consecutive in [true, false] {
-        let mut world =
-            World::new(Plan { seed: 0, consecutive, connections: 1, rest_fails: false, trading: false });
+        let mut world = World::new(Plan {
+            seed: 0,
+            consecutive,
+            connections: 1,
+            rest_fails: false,
+            market: Market::Still,
+        });
         world.run(Duration::from_secs(600));
         let tally = &world.tally;
         assert_eq!((tally.dials, tally.doubts), (1, 0));
         assert!((3..=6).contains(&tally.polls), "{tally:?}");
+    }
+}
+
+#[test]
+fn with_short_deadlines_no_trade_is_five_seconds_late() {
+    for (seed, consecutive) in (0..3).flat_map(|seed| [(seed, true), (seed, false)]) {
+        let mut world =
+            World::new(Plan { seed, consecutive, connections: 1, rest_fails: false, market: Market::Brisk });
+        for fault in [Fault::Reset, Fault::HalfOpen, Fault::Mute, Fault::Reset, Fault::HalfOpen] {
+            world.run(Duration::from_secs(6));
+            world.strike(fault);
+        }
+        world.run(Duration::from_secs(10));
+        let lateness = world.finish().worst_lateness;
+        assert!((Duration::from_secs(3)..Duration::from_secs(5)).contains(&lateness), "{lateness:?}");
     }
 }

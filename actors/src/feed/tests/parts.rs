@@ -17,6 +17,7 @@ use crate::feed::candles::Candles;
 use crate::feed::depth::Depth;
 use crate::feed::pool::{Pool, Steer};
 use crate::inbox::Inbox;
+use crate::orders::{Fill, OrderId};
 use crate::time::Time;
 use crate::topic::{Channel, Interval};
 
@@ -221,4 +222,37 @@ proptest! {
             prop_assert_eq!((due, quoted, candles), (made, Some(burst as u64), burst + 1));
         }
     }
+}
+
+#[test]
+fn a_full_queue_keeps_every_fill_and_the_latest_quote() {
+    let inbox = Inbox::default();
+    for burst in 0..200 {
+        let mut batch: Vec<_> = (0..1000).map(|n| quote(burst * 1000 + n)).collect();
+        batch.push(Event::Fill(Arc::new(Fill {
+            venue: "model",
+            credential: "main",
+            symbol: "S0",
+            order: OrderId::random(),
+            label: String::new(),
+            id: burst.to_string(),
+            side: Side::Buy,
+            price: Decimal::ONE,
+            size: Decimal::ONE,
+            fee: None,
+            time: EPOCH,
+            replayed: false,
+        })));
+        inbox.push(&mut batch);
+    }
+    let mut taken = VecDeque::new();
+    let _ = inbox.poll_take(&mut taken, &mut Context::from_waker(Waker::noop()));
+    let fills = taken
+        .iter()
+        .filter_map(|event| if let Event::Fill(fill) = event { Some(fill.id.clone()) } else { None });
+    assert!(fills.eq((0..200).map(|burst| burst.to_string())));
+    assert!(
+        taken.len() < 67_000
+            && matches!(taken[taken.len() - 2], Event::Quote(last) if last.sequence == 199_999)
+    );
 }

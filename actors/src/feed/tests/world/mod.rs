@@ -1,5 +1,7 @@
 //! A venue, its sockets and its faults as a queue of timed steps, and a subscriber that audits each event.
 
+mod sockets;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +13,11 @@ use rand::{Rng, SeedableRng};
 
 use super::parts::trade;
 use crate::connection::Happening;
-use crate::connection::link::{Disconnect, Link, Outgoing};
-use crate::connection::tests::{Commands, ms, profile, topic};
+use crate::connection::link::{Disconnect, Link};
+use crate::connection::tests::{ms, profile, topic};
 use crate::event::{Event, FeedState, Source, Ticker, Trade};
-use crate::feed::pool::Steer;
 use crate::feed::rules::{FeedRules, Fetched, Job, Now};
+use crate::profile::StreamProfile;
 use crate::time::Time;
 use crate::topic::Topic;
 use crate::venue::Item;
@@ -30,9 +32,63 @@ pub struct Plan {
     pub consecutive: bool,
     pub connections: usize,
     pub rest_fails: bool,
-    /// Without it there are neither trades nor faults.
-    pub trading: bool,
+    pub market: Market,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Market {
+    /// Neither trades nor faults.
+    Still,
+    /// Trades in bursts, and faults at random.
+    Stormy,
+    /// 200 trades a second of one symbol, short deadlines, and only the faults that the test asks for.
+    Brisk,
+}
+
+impl Plan {
+    fn profile(self) -> StreamProfile {
+        let mut profile = profile();
+        profile.consecutive_trade_ids = self.consecutive;
+        if self.market == Market::Brisk {
+            (profile.ping_every, profile.pong_within, profile.stale_after) = (ms(1000), ms(2000), ms(3000));
+        }
+        profile
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Fault {
+    Reset,
+    HalfOpen,
+    Mute,
+    MuteOneTopic,
+    Garble,
+    Stall,
+    ShutdownNotice,
+    RefuseDials,
+    AcceptThenClose,
+    LoseAck,
+    CrashFeed,
+}
+
+const FAULTS: [Fault; 13] = {
+    use Fault::*;
+    [
+        Reset,
+        Reset,
+        HalfOpen,
+        Mute,
+        MuteOneTopic,
+        Garble,
+        Garble,
+        Stall,
+        ShutdownNotice,
+        RefuseDials,
+        AcceptThenClose,
+        LoseAck,
+        CrashFeed,
+    ]
+};
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -44,6 +100,7 @@ pub struct Tally {
     pub streamed: u32,
     pub fetched: u32,
     pub gaps: u32,
+    pub worst_lateness: Duration,
 }
 
 enum Step {
@@ -105,12 +162,10 @@ pub struct World {
 
 impl World {
     pub fn new(plan: Plan) -> World {
-        let mut profile = profile();
-        profile.consecutive_trade_ids = plan.consecutive;
         let mut random = SmallRng::seed_from_u64(plan.seed);
         let rules = FeedRules::new(
             "model",
-            profile,
+            plan.profile(),
             plan.connections,
             Box::new(|_| 20),
             SmallRng::from_rng(&mut random),
@@ -183,7 +238,7 @@ impl World {
 
     /// Lets the faults pass, and checks that all is live and that every trade is accounted for.
     pub fn finish(mut self) -> Tally {
-        self.plan.trading = false;
+        self.plan.market = Market::Still;
         self.run(Duration::from_secs(900));
         for tape in &self.tapes {
             assert_eq!(tape.state, FeedState::Live, "{:?}", self.plan);
@@ -212,6 +267,10 @@ impl World {
                     place <= next || !owed,
                     "{plan:?} at {now:?}: trades from {next} were lost before {trade:?}"
                 );
+                if owed {
+                    self.tally.worst_lateness =
+                        self.tally.worst_lateness.max(now - Time(trade.time.as_microsecond()));
+                }
                 (tape.next, tape.any_heard, tape.behind_gap) = (Some(place + 1), true, false);
                 *if trade.source == Source::Rest {
                     &mut self.tally.fetched
@@ -240,14 +299,20 @@ impl World {
             Step::Tick => {
                 // Coarse while all is well, to keep a day short.
                 let calm = self.tapes.iter().all(|tape| tape.state == FeedState::Live);
-                self.at(self.now + ms(if calm { 1000 } else { 250 }), Step::Tick);
+                let coarse = calm && self.plan.market != Market::Brisk;
+                self.at(self.now + ms(if coarse { 1000 } else { 100 }), Step::Tick);
                 self.open_connections().into_iter().for_each(|id| self.converse(id));
             }
-            Step::Fault | Step::Trade(_) if !self.plan.trading => {}
+            Step::Trade(0) if self.plan.market == Market::Brisk => {
+                self.trade(0);
+                self.at(self.now + ms(5), Step::Trade(0));
+            }
+            Step::Fault | Step::Trade(_) if self.plan.market != Market::Stormy => {}
             Step::Fault => {
                 let pause = if self.random.random_bool(0.4) { 2000 } else { 200_000 };
                 self.within(pause, Step::Fault);
-                self.fault();
+                let fault = FAULTS[self.random.random_range(0..FAULTS.len())];
+                self.strike(fault);
             }
             Step::Trade(symbol) => {
                 (0..self.random.random_range(1..=2)).for_each(|_| self.trade(symbol));
@@ -276,18 +341,17 @@ impl World {
         self.links.get_mut(&id)?.1.as_mut()
     }
 
-    fn fault(&mut self) {
+    pub fn strike(&mut self, fault: Fault) {
         self.tally.faults += 1;
         let (mut victims, spell) = (self.open_connections(), self.soon(60_000));
         if self.random.random_bool(0.5) {
             victims = victims.into_iter().choose(&mut self.random).into_iter().collect();
         }
-        let kind = self.random.random_range(0..13);
-        match kind {
-            0 => self.refusing_until = spell,
-            1 => self.closing_until = spell,
-            2 => self.acks_to_lose = 1,
-            3 => {
+        match fault {
+            Fault::RefuseDials => self.refusing_until = spell,
+            Fault::AcceptThenClose => self.closing_until = spell,
+            Fault::LoseAck => self.acks_to_lose = 1,
+            Fault::CrashFeed => {
                 let steering = self.rules.handle_restart(self.now);
                 return self.steer(steering);
             }
@@ -299,13 +363,13 @@ impl World {
         for id in victims {
             let (stall, muted) = (self.soon(8000), topic(self.random.random_range(0..2)));
             let socket = self.socket(id).unwrap();
-            match kind {
-                4 => socket.half_open = true,
-                5 => socket.muted = socket.topics.clone(),
-                6 => _ = socket.muted.insert(muted),
-                7 | 8 => socket.garbles = 8,
-                9 => socket.clear_at = socket.clear_at.max(stall),
-                10 => self.send(id, Arrival::News(Happening::ShutdownNotice)),
+            match fault {
+                Fault::HalfOpen => socket.half_open = true,
+                Fault::Mute => socket.muted = socket.topics.clone(),
+                Fault::MuteOneTopic => _ = socket.muted.insert(muted),
+                Fault::Garble => socket.garbles = 8,
+                Fault::Stall => socket.clear_at = socket.clear_at.max(stall),
+                Fault::ShutdownNotice => self.send(id, Arrival::News(Happening::ShutdownNotice)),
                 _ => self.down(id, Some(Disconnect::Ended)),
             }
         }
@@ -383,91 +447,6 @@ impl World {
                 Fetched::Trades(found.iter().map(|trade| Trade { source: Source::Rest, ..*trade }).collect())
             }
             other => panic!("trades need no {other:?}"),
-        }
-    }
-
-    fn steer(&mut self, steering: Vec<Steer>) {
-        for steer in steering {
-            match steer {
-                Steer::Close(id) => _ = self.links.remove(&id),
-                Steer::Carry(id, topics) => {
-                    if !self.links.contains_key(&id) {
-                        self.within(200, Step::Dial(id));
-                    }
-                    self.links
-                        .entry(id)
-                        .or_insert_with(|| (Link::new(profile()), None))
-                        .0
-                        .handle_wanted(topics);
-                }
-            }
-        }
-    }
-
-    fn dial(&mut self, id: u64) {
-        let Some((link, socket)) = self.links.get_mut(&id) else { return };
-        self.tally.dials += 1;
-        if self.now < self.refusing_until {
-            return self.down(id, None);
-        }
-        link.handle_opened(self.now);
-        *socket = Some(Socket { number: self.tally.dials, ..Socket::default() });
-        self.rules.handle_news(id, Happening::Opened, self.now);
-        if self.now < self.closing_until {
-            self.send(id, Arrival::Reset);
-        }
-        self.converse(id);
-    }
-
-    fn down(&mut self, id: u64, cause: Option<Disconnect>) {
-        let (link, socket) = self.links.get_mut(&id).unwrap();
-        *socket = None;
-        let wait = link.handle_down(cause.as_ref(), self.now, self.random.random());
-        self.rules.handle_news(id, Happening::Down, self.now);
-        self.at(self.now + wait, Step::Dial(id));
-    }
-
-    fn send(&mut self, id: u64, arrival: Arrival) {
-        let earliest = self.soon(80);
-        let Some(socket) = self.socket(id).filter(|socket| !socket.half_open) else { return };
-        socket.clear_at = socket.clear_at.max(earliest);
-        let (time, number) = (socket.clear_at, socket.number);
-        self.at(time, Step::Arrive(id, number, arrival));
-    }
-
-    fn arrive(&mut self, id: u64, arrival: Arrival) {
-        let link = &mut self.links.get_mut(&id).unwrap().0;
-        match (link.handle_heard(self.now), arrival) {
-            (Err(cause), _) => self.down(id, Some(cause)),
-            (_, Arrival::Reset) => self.down(id, Some(Disconnect::Ended)),
-            (_, Arrival::Pong) => {}
-            (_, Arrival::News(news)) => _ = self.rules.handle_news(id, news, self.now),
-            (_, Arrival::Ack(command)) => {
-                link.handle_ack(command, self.now);
-                self.rules.handle_news(id, Happening::Confirmed(link.confirmed().clone()), self.now);
-            }
-        }
-    }
-
-    /// Polls a link, and has the venue answer what it sends.
-    fn converse(&mut self, id: u64) {
-        let mut commands = Commands::default();
-        match self.links.get_mut(&id).unwrap().0.poll(&mut commands, self.now) {
-            Err(cause) => return self.down(id, Some(cause)),
-            Ok(sent) if sent.contains(&Outgoing::Ping) => self.send(id, Arrival::Pong),
-            Ok(_) => {}
-        }
-        for (command, topics) in commands.0 {
-            for tape in 0..2 {
-                if !self.plan.consecutive && topics.contains(&self.tapes[tape].topic) {
-                    let last = Item::LastTrade(*self.tapes[tape].trades.last().unwrap());
-                    self.send(id, Arrival::News(Happening::Items(vec![last])));
-                }
-            }
-            self.socket(id).unwrap().topics = topics;
-            if std::mem::take(&mut self.acks_to_lose) == 0 {
-                self.send(id, Arrival::Ack(command));
-            }
         }
     }
 }
