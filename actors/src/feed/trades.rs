@@ -23,6 +23,8 @@ pub(super) struct Trades {
     cursor: Cursor,
     /// Whether trades may have been missed before the first that we get.
     pub unsure: bool,
+    /// The socket on which the subscription went live. Another's first trade may not be the first since.
+    pub opener: Option<u64>,
     ids: Ids,
 }
 
@@ -89,7 +91,6 @@ impl Unordered {
             self.held.len() - 1
         });
         self.held[index].trades.push(trade);
-        self.trim();
         index
     }
 
@@ -101,7 +102,9 @@ impl Unordered {
     }
 
     fn release(&mut self, cursor: &mut Cursor, out: &mut Vec<Event>) {
-        while let Some(run) = self.held.iter().position(|run| self.has(&run.trades[0])) {
+        loop {
+            self.trim(cursor.time);
+            let Some(run) = self.held.iter().position(|run| self.has(&run.trades[0])) else { return };
             self.join(run, cursor, out);
         }
     }
@@ -110,18 +113,23 @@ impl Unordered {
     fn resume_at(&mut self, start: Cursor) {
         self.first = Some(start);
         self.joined.clear();
-        self.trim();
         self.horizon = self.horizon.max(start.time.checked_sub(SignedDuration::from_nanos(1)).ok());
     }
 
-    /// Trades of one instant can lie on either side of a gap's end. Only a socket's order tells which.
-    fn trim(&mut self) {
-        let Some(Cursor { id: Some(first), time }) = self.first else { return };
-        for Run { trades, .. } in &mut self.held {
-            let before =
-                trades.iter().take_while(|trade| trade.time <= time).position(|trade| trade.id == first);
-            trades.drain(..before.unwrap_or(0));
-        }
+    /// Trades of one instant can lie on either side of a gap's end. Those that a socket sends before the first
+    /// one delivered, or that are still missing once later ones have come, are in the gap.
+    fn trim(&mut self, delivered_until: Timestamp) {
+        let Some(Cursor { id: first, time }) = self.first else { return };
+        self.held.retain_mut(|Run { trades, .. }| {
+            let mut edge = trades.iter().take_while(|trade| trade.time <= time);
+            let in_gap = if delivered_until > time {
+                Some(edge.count())
+            } else {
+                edge.position(|trade| Some(trade.id) == first)
+            };
+            trades.drain(..in_gap.unwrap_or(0));
+            !trades.is_empty()
+        });
     }
 
     fn doubt(&mut self, doubted: impl Fn(u64) -> bool) {
@@ -143,7 +151,7 @@ impl Trades {
         } else {
             Ids::Unordered(Unordered::default())
         };
-        Trades { venue, symbol, cursor: Cursor { id: None, time: since }, unsure: false, ids }
+        Trades { venue, symbol, cursor: Cursor { id: None, time: since }, unsure: false, opener: None, ids }
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -177,7 +185,9 @@ impl Trades {
     pub fn streamed(&mut self, trade: Trade, socket: u64, out: &mut Vec<Event>) {
         let cursor = &mut self.cursor;
         // With nothing delivered yet, a trade can open the sequence if none can have come before it.
-        let opens = cursor.id.is_none() && (!self.unsure || trade.time < cursor.time);
+        let opens = cursor.id.is_none()
+            && (trade.time < cursor.time
+                || (!self.unsure && self.opener.is_none_or(|opener| opener == socket)));
         let held = match &mut self.ids {
             Ids::Consecutive { held } => {
                 match cursor.id {
