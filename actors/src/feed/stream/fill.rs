@@ -12,6 +12,8 @@ use crate::topic::Channel;
 /// Live data is held back this long, or for this many fetches that do not help, before a hole is a gap.
 pub(in crate::feed) const FILL_WITHIN: Duration = Duration::from_secs(10);
 const FRUITLESS_FETCHES: u32 = 4;
+/// A socket that is ahead of its twin opens a hole, which the twin closes for free within this time.
+const TWIN_WITHIN: Duration = Duration::from_millis(50);
 
 impl Stream {
     /// The fetch that would fill a hole or close a candle, if one is due.
@@ -29,9 +31,11 @@ impl Stream {
             return None;
         }
         let (symbol, trusted) = (self.topic.symbol, !self.is_broken() && !self.polled_only);
+        let waited = self.hole_since.is_some_and(|since| now.time >= since + TWIN_WITHIN);
         let job = match (&mut self.assembly, self.topic.channel) {
             (Assembly::Trades(trades), _)
-                if trades.has_hole() || (self.behind.is_some() && self.carried.is_some()) =>
+                if (trades.has_hole() && (waited || !trusted))
+                    || (self.behind.is_some() && self.carried.is_some()) =>
             {
                 Job::Trades { symbol, cursor: trades.cursor(), background: false }
             }
