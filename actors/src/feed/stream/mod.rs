@@ -226,7 +226,10 @@ impl Stream {
 
     pub fn handle_garbled(&mut self, socket: u64) {
         match &mut self.assembly {
-            Assembly::Trades(trades) => trades.doubt(socket),
+            Assembly::Trades(trades) => {
+                trades.unsure = true;
+                trades.doubt(socket);
+            }
             Assembly::Candles(candles) => candles.doubt(socket),
             Assembly::Tape(tape) => tape.doubt(),
             _ => {}
@@ -236,6 +239,9 @@ impl Stream {
     /// `lost` says that a connection which should carry it has just failed.
     pub fn handle_carrier(&mut self, newest: Option<u64>, lost: bool, now: Time) {
         self.newest_socket = newest.unwrap_or(0);
+        if let Assembly::Trades(trades) = &mut self.assembly {
+            trades.opener = trades.opener.or(newest);
+        }
         match (newest.is_some_and(|socket| socket >= self.first_trusted), self.carried) {
             (true, None) => {
                 (self.carried, self.ask_at, self.answerable_socket) = (Some(now), now, self.newest_socket)
