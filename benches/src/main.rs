@@ -1,6 +1,7 @@
 //! Measures Moorline beside its peers, on loopback only.
 
 mod child;
+mod feeds;
 mod ingest;
 mod limits;
 mod stats;
@@ -15,6 +16,10 @@ enum Command {
     Ingest(ingest::Options),
     /// Goodput, refusals and cancel latency under a rate limit.
     Limits(limits::Options),
+    /// Pauses and lateness through socket faults, and memory with a stalled strategy.
+    Feeds(feeds::Options),
+    #[command(hide = true)]
+    Stall(feeds::StallOptions),
     #[command(hide = true)]
     Bot(limits::BotOptions),
     #[command(hide = true)]
@@ -28,6 +33,8 @@ fn main() -> anyhow::Result<()> {
         Command::Ingest(options) => ingest::run(&options),
         Command::Limits(options) => limits::run(&options),
         Command::Bot(options) => limits::bot(&options),
+        Command::Feeds(options) => feeds::run(&options),
+        Command::Stall(options) => feeds::stall(&options),
         Command::Serve(options) => venue::serve(&options),
         Command::Consume(options) => ingest::consume(&options),
     }
