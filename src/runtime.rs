@@ -87,7 +87,14 @@ impl Runtime {
         if store::is_halted(&settings.state_dir) {
             tracing::warn!(event = "halted", "new orders are halted until `moorline resume`");
         }
-        let (store, journal) = (Box::new(store), Box::new(journal));
+        #[cfg(feature = "redis")]
+        let store: Box<dyn moorline_actors::store::Store> = match &settings.shared {
+            Some(shared) => Box::new(store::RedisStore::open(shared, store)?),
+            None => Box::new(store),
+        };
+        #[cfg(not(feature = "redis"))]
+        let store = Box::new(store);
+        let journal = Box::new(journal);
         let mut hub =
             Hub::start(Setup { venues: settings.venues, store, journal, shares: settings.shares, resolver })?;
         #[cfg(feature = "gateway")]

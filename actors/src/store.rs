@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::mpsc;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 pub use crate::orders::journal::{Allowance, Entry, Journal, JournalWrite, Owner};
+use crate::time::on_clock_ahead;
 pub use crate::time::{Clock, Time};
 
 /// The state cannot be read or written. The text says why and what to do.
@@ -25,6 +28,35 @@ pub struct Transaction<'a> {
     pub is_alive: &'a dyn Fn(&str) -> bool,
     /// Whether new orders are halted.
     pub halted: bool,
+    /// How this host stands to the others that use the store.
+    pub viewpoint: Viewpoint<'a>,
+}
+
+/// What differs between the hosts that share a store. The default suits a store on one host.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Viewpoint<'a> {
+    /// How far the clock of the stored times is ahead of ours, in microseconds.
+    pub ahead: i64,
+    /// The name of this host's address, if hosts have different ones.
+    pub ip: Option<&'a str>,
+    /// When the store lost what this process had put in the record, if it has.
+    pub emptied: Option<Time>,
+}
+
+impl Transaction<'_> {
+    /// The record, with its times on our clock.
+    pub(crate) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, String> {
+        let read = || self.record.map_or_else(|| Ok(T::default()), serde_json::from_str);
+        // serde's own message may quote a value, and a record may hold a token.
+        on_clock_ahead(self.viewpoint.ahead, read)
+            .map_err(|error| format!("unreadable at column {}", error.column()))
+    }
+
+    /// A record's text, with its times on the store's clock.
+    pub(crate) fn text(&self, record: &impl Serialize) -> Result<String, String> {
+        on_clock_ahead(self.viewpoint.ahead, || serde_json::to_string(record))
+            .map_err(|error| error.to_string())
+    }
 }
 
 /// Computes a record's new text, or says why the old one cannot be read.
@@ -59,8 +91,14 @@ impl Store for MemoryStore {
 
     fn update(&mut self, key: &str, _durable: bool, change: Change<'_>) -> Result<(), StoreError> {
         let record = self.records.get(key).map(String::as_str);
-        let transaction =
-            Transaction { record, now: self.clock.now(), process: "", is_alive: &|_| true, halted: false };
+        let transaction = Transaction {
+            record,
+            now: self.clock.now(),
+            process: "",
+            is_alive: &|_| true,
+            halted: false,
+            viewpoint: Default::default(),
+        };
         let changed = change(transaction).map_err(StoreError)?;
         self.records.insert(key.to_owned(), changed);
         Ok(())
@@ -116,18 +154,16 @@ impl Worker<dyn Store> {
         edit: F,
     ) -> impl Future<Output = Result<T, StoreError>> + use<R, T, F>
     where
-        R: Default + serde::Serialize + serde::de::DeserializeOwned,
+        R: Default + Serialize + DeserializeOwned,
         T: Send + 'static,
         F: Fn(&mut R, &Transaction<'_>) -> T + Send + 'static,
     {
         self.run(move |store| {
             let mut answer = None;
             store.update(&key, true, &mut |transaction| {
-                // The parser's own error may quote the record, which can hold a token.
-                let record = transaction.record.map(serde_json::from_str).transpose();
-                let mut record: R = record.map_err(|_| "it is not what we wrote")?.unwrap_or_default();
+                let mut record: R = transaction.read()?;
                 answer = Some(edit(&mut record, &transaction));
-                serde_json::to_string(&record).map_err(|error| error.to_string())
+                transaction.text(&record)
             })?;
             answer.ok_or_else(|| StoreError("the store did not apply a change".into()))
         })

@@ -1,17 +1,43 @@
 //! The clock that limits and deadlines run on, and our estimate of a venue's clock.
 
+use std::cell::Cell;
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// How far a reading of [`Clock`] may trail the true time.
 pub(crate) const CLOCK_GRAIN: Duration = Duration::from_millis(if cfg!(windows) { 16 } else { 0 });
 
 /// An instant on the host's steady clock, in microseconds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
+
+thread_local! {
+    static STORED_AHEAD: Cell<i64> = const { Cell::new(0) };
+}
+
+/// Runs `code` with every [`Time`] that it serialises, or deserialises, moved to or from a clock that is
+/// `ahead` of ours. Doing it here means that no field of any record can be forgotten.
+pub(crate) fn on_clock_ahead<T>(ahead: i64, code: impl FnOnce() -> T) -> T {
+    STORED_AHEAD.set(ahead);
+    let result = code();
+    STORED_AHEAD.set(0);
+    result
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i64(self.0.saturating_add(STORED_AHEAD.get()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Time, D::Error> {
+        i64::deserialize(deserializer).map(|stored| Time(stored.saturating_sub(STORED_AHEAD.get())))
+    }
+}
 
 impl Time {
     pub(crate) const NEVER: Time = Time(i64::MAX);

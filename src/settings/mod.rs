@@ -4,6 +4,8 @@ mod access;
 #[cfg(feature = "gateway")]
 mod gateway;
 mod monitoring;
+#[cfg(feature = "redis")]
+pub(crate) mod shared;
 mod table;
 mod variables;
 pub(crate) mod venue;
@@ -40,6 +42,8 @@ pub struct SettingsError {
 pub struct Settings {
     pub(crate) file: String,
     pub(crate) state_dir: PathBuf,
+    #[cfg(feature = "redis")]
+    pub(crate) shared: Option<shared::Shared>,
     pub(crate) access: crate::access::Access,
     pub(crate) admin: Option<SocketAddr>,
     pub(crate) alerts: Option<crate::alerts::Webhook>,
@@ -171,6 +175,8 @@ impl Document {
             Settings {
                 file: self.file.clone(),
                 state_dir: self.state_dir(root),
+                #[cfg(feature = "redis")]
+                shared: shared::read(root.table("shared"), &self.folder),
                 venues: venues.into_iter().filter_map(venue).collect(),
                 shares: by_lower_case_name(root.numbers("shares", 0.001..=1000.0)),
                 strategies: by_lower_case_name(root.free_tables("strategies")),

@@ -18,7 +18,7 @@ const LOCK_WAIT: Duration = Duration::from_millis(200);
 
 pub(crate) struct SqliteStore {
     database: Connection,
-    dir: Arc<StateDir>,
+    pub(super) dir: Arc<StateDir>,
     pub(super) clock: Clock,
     clock_saved: Time,
 }
@@ -85,6 +85,7 @@ impl SqliteStore {
             process: &dir.process,
             is_alive,
             halted,
+            viewpoint: Default::default(),
         }) {
             Ok(changed) => changed,
             Err(problem) => return Ok(Err(problem)),

@@ -10,6 +10,8 @@
 
 mod journal;
 mod limits;
+#[cfg(feature = "redis")]
+mod redis;
 
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
@@ -23,6 +25,8 @@ use rusqlite::{Connection, ErrorCode};
 
 pub(crate) use self::journal::SqliteJournal;
 pub(crate) use self::limits::SqliteStore;
+#[cfg(feature = "redis")]
+pub(crate) use self::redis::RedisStore;
 
 /// The version of everything in the directory, kept as each database's `user_version`.
 const FORMAT: u32 = 1;

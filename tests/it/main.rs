@@ -7,6 +7,7 @@ mod brokers;
 mod feeds;
 #[cfg(feature = "gateway")]
 mod gateway;
+mod hosts;
 mod limits;
 mod orders;
 mod runtime;

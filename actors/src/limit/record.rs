@@ -18,6 +18,8 @@ use crate::venue::Announced;
 
 /// A waiting process that has been silent this long loses its place.
 const PLACE_KEPT: Duration = Duration::from_millis(300);
+/// Longer windows are not sat out after the store has lost its data: by now every living process has written back.
+const LONGEST_CAUTION: Duration = Duration::from_secs(80);
 /// Ended holds are kept this long, to explain the headers of replies that were on their way.
 pub(super) const HINDSIGHT: Duration = Duration::from_secs(2);
 
@@ -26,6 +28,27 @@ struct Record {
     pauses: BTreeMap<String, Pause>,
     announced: Vec<Announced>,
     processes: BTreeMap<String, Process>,
+    /// When the store last lost its data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    emptied: Option<Time>,
+}
+
+impl Record {
+    /// A process knows its own address as `ip`. Swapping that with its name, before and after a change,
+    /// keeps the counters and pauses of different addresses apart.
+    fn swap_addresses(&mut self, name: Option<&str>) {
+        fn swap<T>(map: &mut BTreeMap<String, T>, named: &str) {
+            let swapped = |key: String| match key.split_at(key.find('/').unwrap_or(key.len())) {
+                ("ip", rest) => format!("{named}{rest}"),
+                (scope, rest) if scope == named => format!("ip{rest}"),
+                _ => key,
+            };
+            *map = std::mem::take(map).into_iter().map(|(key, value)| (swapped(key), value)).collect();
+        }
+        let Some(named) = name.map(|name| format!("ip:{name}")) else { return };
+        swap(&mut self.pauses, &named);
+        self.processes.values_mut().for_each(|process| swap(&mut process.counters, &named));
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -139,8 +162,9 @@ pub(crate) struct Settlement {
 /// Applies a claim to the stored record. Returns the record's new text.
 pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String, Settlement), String> {
     let now = store.now;
-    let mut record: Record =
-        store.record.map_or(Ok(Record::default()), serde_json::from_str).map_err(|e| e.to_string())?;
+    let mut record: Record = store.read()?;
+    record.swap_addresses(store.viewpoint.ip);
+    record.emptied = record.emptied.max(store.viewpoint.emptied);
     // Counters that this process no longer has, after the venue changed its limits, go with its old entry.
     record.processes.remove(store.process);
     record.processes.retain(|name, process| {
@@ -177,7 +201,7 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
                 ..usage.clone()
             })
         });
-        let (mut usage, award) = award(bid, peers.collect(), now);
+        let (mut usage, award) = award(bid, peers.collect(), record.emptied, now);
         if claim.leaving {
             usage.bury(now);
         }
@@ -186,13 +210,15 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
     }
     record.processes.insert(store.process.to_owned(), own);
 
-    let text = serde_json::to_string(&record).map_err(|error| error.to_string())?;
+    let pauses = record.pauses.clone();
+    record.swap_addresses(store.viewpoint.ip);
+    let text = store.text(&record)?;
     let processes = record.processes.values().filter(|process| !process.gone).count() as u64;
-    let Record { pauses, announced, .. } = record;
+    let announced = record.announced;
     Ok((text, Settlement { at: now, awards, pauses, announced, processes, halted: store.halted }))
 }
 
-fn award(bid: &Bid, peers: Vec<Usage>, now: Time) -> (Usage, Award) {
+fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usage, Award) {
     let mut usage =
         Usage { lapses: now + 2 * USE_BY + Duration::from_micros(bid.usage.linger), ..bid.usage.clone() };
     let taken: u64 = peers.iter().map(|peer| peer.footprint(now)).sum();
@@ -207,7 +233,11 @@ fn award(bid: &Bid, peers: Vec<Usage>, now: Time) -> (Usage, Award) {
     let owed: u64 = ahead.map(|theirs| theirs.cost).sum();
     let contested = peers.iter().any(|peer| peer.waiting.is_some());
 
-    if let Some(waiting) = usage.waiting {
+    // Until what the store forgot has stopped counting, everyone keeps to the standing share. Cancels need not.
+    let unknown_for = Duration::from_micros(usage.linger).min(LONGEST_CAUTION);
+    let cautious = emptied.is_some_and(|emptied| now < emptied + unknown_for);
+
+    if let Some(waiting) = usage.waiting.filter(|waiting| !cautious || waiting.lane == Lane::Cancel) {
         let room = bid.ceiling.min(most).saturating_sub(taken + owed + spent);
         // Less than the first call needs would only lie idle.
         if room >= waiting.cost {
@@ -217,7 +247,7 @@ fn award(bid: &Bid, peers: Vec<Usage>, now: Time) -> (Usage, Award) {
     }
     let ordinary_room = bid.allowance.min(most).saturating_sub(taken);
     usage.share = usage.share.max(bid.wanted_share.min(ordinary_room));
-    if !contested {
+    if !contested && !cautious {
         usage.credit = usage.credit.max(usage.share.min(ordinary_room.saturating_sub(spent)));
     }
     let free = most.saturating_sub(taken + owed + usage.footprint(now));

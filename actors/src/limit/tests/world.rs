@@ -329,9 +329,18 @@ impl World {
             .collect();
         let is_alive = &|name: &str| names.iter().any(|living| living == name);
         let (record, process) = (self.record.as_deref(), &names[index]);
-        let (text, settlement) =
-            exchange(claim, &Transaction { record, now: self.now, process, is_alive, halted: false })
-                .unwrap();
+        let (text, settlement) = exchange(
+            claim,
+            &Transaction {
+                record,
+                now: self.now,
+                process,
+                is_alive,
+                halted: false,
+                viewpoint: Default::default(),
+            },
+        )
+        .unwrap();
         self.record = Some(text);
         self.store_writes += 1;
         Some(settlement)
