@@ -131,9 +131,8 @@ impl Metrics {
 }
 
 /// `upbit/connection/7` becomes `upbit/connection`.
-fn without_number(actor: &str) -> &str {
-    let numbered = |(head, tail): &(&str, &str)| head.ends_with("/connection") && tail.parse::<u64>().is_ok();
-    actor.rsplit_once('/').filter(numbered).map_or(actor, |(head, _)| head)
+fn without_socket(actor: &str) -> &str {
+    actor.find("/connection/").map_or(actor, |at| &actor[..at + "/connection".len()])
 }
 
 pub(super) fn render(status: &Status) -> prometheus::Result<String> {
@@ -158,10 +157,10 @@ pub(super) fn render(status: &Status) -> prometheus::Result<String> {
         status.actors.iter().filter(|actor| !status.crashes.contains_key(*actor)).chain(status.crashes.keys())
     {
         let restarts = status.crashes.get(actor).map_or(0.0, |crashes| crashes.restarts as f64);
-        metrics.add("actor_restarts_total", "Restarts.", &[("actor", without_number(actor))], restarts)?;
+        metrics.add("actor_restarts_total", "Restarts.", &[("actor", without_socket(actor))], restarts)?;
     }
     for problem in &status.problems {
-        let labels = [("kind", problem.kind.as_str()), ("subject", without_number(&problem.subject))];
+        let labels = [("kind", problem.kind.as_str()), ("subject", without_socket(&problem.subject))];
         metrics.add("problems", "Problems that stand now.", &labels, 1.0)?;
         if let (Trouble::Ban | Trouble::Throttle, Some(until)) = (problem.kind, problem.until) {
             let left = until.duration_since(status.time).as_secs_f64().max(0.0);

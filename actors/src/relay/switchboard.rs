@@ -10,13 +10,17 @@ use super::splice::Splice;
 use super::{Delivery, Raw, Wish};
 use crate::backoff::doubling;
 use crate::connection::Happening;
+use crate::event::FeedState;
 use crate::feed::pool::{Pool, Steer};
+use crate::telemetry::FeedSample;
 use crate::time::Time;
 use crate::topic::Topic;
 use crate::venue::Item;
 
 /// A topic outlives its last listener by this long, so that a bot's reconnect costs the venue nothing.
 const LINGER: Duration = Duration::from_secs(1);
+/// A new topic that is not live by then shows as stale.
+const CONNECTS_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 struct Circuit {
@@ -32,6 +36,9 @@ struct Circuit {
     wanted_at: Time,
     last: Option<Bytes>,
     splice: Splice,
+    /// For telemetry: how many messages were passed on, and when the last came.
+    passed: u64,
+    heard: Option<Time>,
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +74,7 @@ impl Circuit {
 
     fn pass(&mut self, raw: Raw, out: &mut Vec<(u64, Delivery)>) {
         self.tell(out, |label| Delivery::Message(label, raw.message.clone(), raw.snapshot));
+        self.passed += 1;
         self.last = Some(raw.message).filter(|_| self.snapshots);
     }
 
@@ -92,6 +100,21 @@ impl Switchboard {
 
     pub fn is_idle(&self) -> bool {
         self.circuits.is_empty()
+    }
+
+    /// The public topics. A private one's listeners are ended as soon as it breaks.
+    pub fn sample(&self, now: Time) -> impl Iterator<Item = FeedSample> {
+        self.circuits.iter().filter(|(_, circuit)| !circuit.private).map(move |(topic, circuit)| {
+            let state = match circuit.live {
+                true => FeedState::Live,
+                false if circuit.heard.is_none() && now < circuit.down_since + CONNECTS_WITHIN => {
+                    FeedState::Connecting
+                }
+                false => FeedState::Stale,
+            };
+            let age = circuit.heard.map(|heard| now - heard);
+            FeedSample { age, events: circuit.passed, ..FeedSample::new(*topic, state, None) }
+        })
     }
 
     pub fn handle_join(&mut self, listener: u64, label: Arc<str>, topic: Topic, wish: &Wish, now: Time) {
@@ -167,6 +190,7 @@ impl Switchboard {
         if !raw.snapshot {
             (carrier.heard, self.replaced_in_vain) = (now, 0);
         }
+        circuit.heard = Some(now);
         circuit.go_live(&mut self.deliveries);
         let (latecomers, message) = (std::mem::take(&mut circuit.latecomers), raw.message.clone());
         match circuit.splice.handle_message(connection, raw) {

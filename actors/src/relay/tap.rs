@@ -16,6 +16,7 @@ use super::{Delivery, Source, Wish};
 use crate::connection::{Dialer, Line, News};
 use crate::feed::pool::{Pool, Steer};
 use crate::pipeline::Rest;
+use crate::telemetry::{Note, SAMPLE_EVERY};
 use crate::topic::{Topic, intern};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -253,6 +254,11 @@ impl Actor for Tap {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.run_interval(TICK, Tap::tick);
+        ctx.run_interval(SAMPLE_EVERY, |tap, _| {
+            let (venue, now) = (tap.dialer.rest.venue(), tap.dialer.rest.now());
+            let feeds = tap.trunks.values().flat_map(|trunk| trunk.rules.sample(now)).collect();
+            tap.dialer.reporter.send(Note::Relayed { venue, feeds });
+        });
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod courier;
 mod disconnects;
+mod feeds;
 mod picture;
 mod sample;
 mod sampler;
@@ -37,7 +38,7 @@ use crate::store::{Store, Worker};
 use crate::supervisor::Supervisor;
 use crate::topic::Topic;
 
-const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+pub(crate) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// Notes past this many are dropped: telemetry never holds up trading.
 const QUEUE: usize = 8192;
 const SUMMARY_EVERY: Duration = Duration::from_secs(60);
@@ -51,6 +52,7 @@ pub(crate) enum Note {
     Crashed { actor: String, cause: String, restarts: u64, failed: bool },
     Undecodable { venue: &'static str, count: u64, problem: String },
     Sample { venue: &'static str, sample: Box<Sample> },
+    Relayed { venue: &'static str, feeds: Vec<FeedSample> },
     Disconnected { venue: &'static str, connection: String, cause: Disconnect },
     FeedFailed { venue: &'static str, topic: Topic, error: String },
     Unsubscribed { venue: &'static str, topic: Topic },
@@ -237,7 +239,8 @@ impl StreamHandler<Note> for Telemetry {
     fn handle(&mut self, note: Note, _: &mut Context<Self>) {
         self.log(&note);
         let (mut picture, now) = (self.monitor.picture.lock(), Timestamp::now());
-        let may_change_problems = matches!(note, Note::Sample { .. } | Note::Crashed { .. });
+        let may_change_problems =
+            matches!(note, Note::Sample { .. } | Note::Relayed { .. } | Note::Crashed { .. });
         picture.handle(note, now);
         if may_change_problems {
             picture.review(now);

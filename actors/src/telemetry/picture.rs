@@ -62,6 +62,7 @@ impl Picture {
                 *self.undecodable.entry(venue.to_owned()).or_default() += count
             }
             Note::Sample { venue, sample } => self.venue(venue).handle_sample(*sample, now),
+            Note::Relayed { venue, feeds } => self.venue(venue).handle_relayed(feeds, now),
             Note::Disconnected { venue, connection, cause } => {
                 let name = cause_name(&cause);
                 *self.venue(venue).status.disconnects.since_start.entry(name.to_owned()).or_default() += 1;

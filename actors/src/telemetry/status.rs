@@ -117,9 +117,9 @@ pub struct Quota {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Feed {
-    /// Its channel.
+    /// Its channel, or `gateway` for a public stream that the gateway carries for bots.
     pub channel: String,
-    /// Its instrument; for `orders`, the credential's name.
+    /// Its instrument; for `orders`, the credential's name; for `gateway`, the stream's.
     pub symbol: String,
     /// Its state.
     pub state: FeedState,

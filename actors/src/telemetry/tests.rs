@@ -55,6 +55,22 @@ fn a_closed_market_is_no_problem_but_a_silent_thread_is() {
 }
 
 #[test]
+fn a_gateway_stream_stays_down_while_its_bot_is_closed_and_comes_back() {
+    let mut picture = Picture::new(at(0));
+    let mut down_since = |second, state: Option<FeedState>| {
+        let feeds = state.into_iter().map(|state| FeedSample::new(TRADES, state, None)).collect();
+        picture.handle(Note::Relayed { venue: "v", feeds }, at(second));
+        picture.review(at(second)).first().map(|problem| problem.since)
+    };
+    for (second, state) in [(1, Some(FeedState::Stale)), (2, None), (9, Some(FeedState::Connecting))] {
+        assert_eq!(down_since(second, state), Some(at(1)));
+    }
+    assert_eq!(down_since(10, Some(FeedState::Live)), None);
+    assert_eq!(down_since(11, Some(FeedState::Stale)), Some(at(11)));
+    assert_eq!(down_since(41, None), None, "nobody wants it any more");
+}
+
+#[test]
 fn totals_never_fall_when_a_subscription_begins_again() {
     let mut picture = Picture::new(at(0));
     for (second, events) in [(1, 10), (2, 30), (3, 5)] {

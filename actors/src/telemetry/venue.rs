@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::feeds::{Feeds, new_feed};
 use super::sample::{CallTally, FeedSample, PauseSample, Sample};
 use super::status::{Feed, Incident, Limit, Trouble, VenueStatus};
 use crate::event::FeedState;
@@ -11,8 +12,6 @@ use crate::topic::{Channel, Topic};
 
 pub(super) const CHART_SECONDS: i64 = 3600;
 const MINUTE: SignedDuration = SignedDuration::from_mins(1);
-/// Rates are smoothed over about this many seconds.
-const RATE_SECONDS: f64 = 3.0;
 const CONNECT_WITHIN: SignedDuration = SignedDuration::from_secs(10);
 const STALLED_AFTER: SignedDuration = SignedDuration::from_secs(15);
 /// Failed subscriptions beyond this many are not listed.
@@ -61,7 +60,9 @@ pub(super) struct VenueView {
     /// All but its feeds and its stored disconnects.
     pub status: VenueStatus,
     pub pasts: BTreeMap<String, Past>,
-    feeds: BTreeMap<Topic, Feed>,
+    feeds: Feeds,
+    /// What the gateway carries for bots.
+    relayed: Feeds,
     /// Subscriptions that were refused, which their venue has forgotten.
     failed: BTreeMap<Topic, Feed>,
     sampled: Option<Timestamp>,
@@ -69,21 +70,6 @@ pub(super) struct VenueView {
     pauses: Vec<PauseSample>,
     halted: bool,
     store_down: bool,
-}
-
-fn new_feed(topic: Topic, state: FeedState, since: Timestamp) -> Feed {
-    Feed {
-        channel: topic.channel.to_string(),
-        symbol: topic.symbol.to_owned(),
-        state,
-        since,
-        age_seconds: None,
-        lag_seconds: None,
-        rate: 0.0,
-        events: 0,
-        gaps: 0,
-        error: None,
-    }
 }
 
 /// The first few, and how many more there are.
@@ -108,38 +94,17 @@ impl VenueView {
         for order in &mut unknown_orders {
             order.since = known.get(&order.id).copied().unwrap_or(now);
         }
-        self.handle_feeds(feeds, clock_offset, now);
+        let live = feeds.iter().filter(|feed| feed.state == FeedState::Live);
+        live.for_each(|feed| drop(self.failed.remove(&feed.topic)));
+        self.feeds.handle_own(feeds, clock_offset, &mut self.status, now);
         self.status.calls = calls.outcomes().map(|(outcome, count)| (outcome.to_owned(), count)).collect();
         (self.status.limits, self.status.processes) = (quota.limits, quota.processes);
         (self.status.unknown_orders, self.calls, self.sampled) = (unknown_orders, calls, Some(now));
         (self.pauses, self.halted, self.store_down) = (quota.pauses, quota.halted, quota.store_down);
     }
 
-    fn handle_feeds(&mut self, samples: Vec<FeedSample>, clock_offset: SignedDuration, now: Timestamp) {
-        let seconds = self.sampled.map_or(1.0, |last| now.duration_since(last).as_secs_f64().max(0.001));
-        let mut earlier = std::mem::take(&mut self.feeds);
-        for FeedSample { topic, state, age, transit, events, gaps, error } in samples {
-            // A count that has fallen belongs to a new subscription.
-            let known = earlier.remove(&topic).filter(|feed| feed.events <= events && feed.gaps <= gaps);
-            let mut feed = known.unwrap_or_else(|| new_feed(topic, state, now));
-            for (totals, more) in
-                [(&mut self.status.events, events - feed.events), (&mut self.status.gaps, gaps - feed.gaps)]
-            {
-                *totals.entry(feed.channel.clone()).or_default() += more;
-            }
-            let weight = if feed.events == 0 { 1.0 } else { 1.0 - (-seconds / RATE_SECONDS).exp() };
-            feed.rate += weight * ((events - feed.events) as f64 / seconds - feed.rate);
-            if feed.state != state {
-                (feed.state, feed.since) = (state, now);
-            }
-            feed.age_seconds = age.map(|age| age.as_secs_f64());
-            feed.lag_seconds = transit.map(|transit| (transit + clock_offset).as_secs_f64().max(0.0));
-            (feed.events, feed.gaps, feed.error) = (events, gaps, error);
-            if state == FeedState::Live {
-                self.failed.remove(&topic);
-            }
-            self.feeds.insert(topic, feed);
-        }
+    pub fn handle_relayed(&mut self, samples: Vec<FeedSample>, now: Timestamp) {
+        self.relayed.handle_relayed(samples, &mut self.status, now);
     }
 
     pub fn handle_feed_failed(&mut self, topic: Topic, error: String, now: Timestamp) {
@@ -154,8 +119,8 @@ impl VenueView {
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> + Clone {
-        let working = self.feeds.iter().filter(|(topic, _)| !self.failed.contains_key(topic));
-        working.map(|(_, feed)| feed).chain(self.failed.values())
+        let working = self.feeds.all.iter().filter(|(topic, _)| !self.failed.contains_key(topic));
+        working.map(|(_, feed)| feed).chain(self.failed.values()).chain(self.relayed.all.values())
     }
 
     /// What is wrong with the venue, each as if it had just begun.
@@ -188,7 +153,7 @@ impl VenueView {
             of_venue.into_iter().filter_map(|(kind, detail)| Some(problem(kind, "", detail?))).collect();
 
         // An account's socket fails only for its key.
-        let sockets = self.feeds.iter().filter(|(topic, _)| topic.channel == Channel::Orders);
+        let sockets = self.feeds.all.iter().filter(|(topic, _)| topic.channel == Channel::Orders);
         let mut refused = self.calls.refused.clone();
         refused.extend(sockets.filter_map(|(topic, feed)| Some((topic.symbol, feed.error.clone()?))));
         problems.extend(refused.into_iter().map(|(key, why)| problem(Trouble::CredentialRefused, key, why)));

@@ -54,7 +54,7 @@ export function feeds({ venues }) {
       span(feed.age_seconds),
       counted ? say("a_second", number(feed.rate)) : "–",
       span(feed.lag_seconds),
-      counted ? number(feed.gaps) : "–",
+      counted && feed.channel !== "gateway" ? number(feed.gaps) : "–",
     ];
   });
   const head = ["feed", "state", "age", "rate", "lag", "gaps"].map((key) => say(key));

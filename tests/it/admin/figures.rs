@@ -1,5 +1,8 @@
 //! What the status says is what happened.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use moorline::prelude::*;
 use moorline::sim::{RestFault, Sim, Sockets, Venue};
 use moorline::status::Trouble;
@@ -131,4 +134,22 @@ fn bots_symbols_and_paths_add_only_so_many_series() {
     for unbounded in ["USDT", "NOPE", "/api/", "connection/"] {
         assert!(!metrics.contains(unbounded), "{unbounded} is in:\n{metrics}");
     }
+}
+
+#[test]
+fn a_stream_that_the_gateway_carries_is_a_feed_too() {
+    let rig = Rig::new(Sim::builder());
+    let running = rig.start(&(rig.public(Venue::Binance, "gateway = \"127.0.0.1:0\"") + ADMIN));
+    let address = running.gateway("binance", None).unwrap();
+    let mut bot = TcpStream::connect(address).unwrap();
+    let upgrade = "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13";
+    let key = "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
+    write!(bot, "GET /ws/btcusdt@aggTrade HTTP/1.1\r\nHost: {address}\r\n{upgrade}\r\n{key}\r\n\r\n")
+        .unwrap();
+    let events = "moorline_feed_events_total{channel=\"gateway\",venue=\"binance\"}";
+    eventually("its messages are counted", || metric(&running, events).is_some_and(|count| count > 0.0));
+    assert!(is_live(&running) && !get(&running, "/metrics").1.contains("connection/"));
+    rig.sim.refuse_handshakes(Venue::Binance, true);
+    rig.sim.reset_sockets(Venue::Binance, Sockets::All);
+    assert_eq!(problem(&running, Trouble::FeedDown).detail, "gateway btcusdt@aggTrade");
 }

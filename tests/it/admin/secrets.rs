@@ -2,6 +2,7 @@
 
 use moorline::prelude::*;
 use moorline::sim::{ACCOUNT_NUMBER, HTS_ID, KEY, OrderFault, RestFault, SECRET, Sim, Sockets, Venue};
+use moorline::status::Trouble;
 use moorline::{Client, Event, Events, Settings};
 use serde_json::json;
 
@@ -48,12 +49,11 @@ fn fail_in_every_way(sim: &Sim, venue: Venue, (client, mut events): (Client, Eve
     // A venue can echo only what the call carried, and two of the brokers get nothing but a token.
     let said = format!("bad key {}", if venue == Venue::Ls || venue == Venue::Kiwoom { "" } else { KEY });
     let echo = json!({"code": -1, "msg": said, "error": {"name": "bad", "message": said}, "rt_cd": "1", "msg1": said}).to_string();
-    for (times, fault) in
-        [(3, RestFault::Reset), (1, RestFault::reply(400, &[], echo)), (1, RestFault::reply(200, &[], "{"))]
-    {
+    for (status, body) in [(503, echo.as_str()), (400, &echo), (200, "{")] {
         let (method, call) = balances_call(venue);
-        sim.script(venue, method, call, times, fault);
+        sim.script(venue, method, call, 3, RestFault::reply(status, &[], body));
         assert!(!balances(), "{name} did not meet its fault");
+        sim.clear_scripts(venue);
     }
     sim.force_throttle(venue, secs(1));
     balances();
@@ -74,6 +74,7 @@ fn fail_in_every_way(sim: &Sim, venue: Venue, (client, mut events): (Client, Eve
 
     sim.revoke_key(venue, KEY).unwrap();
     if Venue::BROKERS.contains(&venue) {
+        sim.set_rules(venue, |rules| rules.token_interval = secs(0));
         sim.kill_tokens(venue);
     }
     sim.refuse_handshakes(venue, false);
@@ -99,8 +100,11 @@ fn run_through_failures() {
         let account = format!(", account = \"{ACCOUNT_NUMBER}\", hts_id = \"{HTS_ID}\"");
         let account = if venue == Venue::Kis { &account } else { "" };
         let key = format!("key = \"{KEY}\", secret = \"{SECRET}\", trading = true{account}");
-        let more =
-            if Venue::ALL.contains(&venue) { "gateway = \"127.0.0.1:0\"" } else { "hours = \"always\"" };
+        let more = if Venue::ALL.contains(&venue) {
+            "gateway = \"127.0.0.1:0\""
+        } else {
+            "hours = \"always\"\nlimits.token.per = \"1s\""
+        };
         toml += &format!(
             "[venues.{}]\nurl = \"{}\"\ncredentials.main = {{ {key} }}\n{more}\n",
             venue.name(),
@@ -120,6 +124,16 @@ fn run_through_failures() {
             let (sim, client) = (&sim, running.client(venue.name()));
             threads.spawn(move || fail_in_every_way(sim, venue, client));
         }
+    });
+    eventually("every venue's refusal is a problem", || {
+        let problems = running.status().problems;
+        problems
+            .iter()
+            .filter(|problem| {
+                problem.kind == Trouble::CredentialRefused && problem.subject.ends_with("/main")
+            })
+            .count()
+            == 5
     });
     let tries = hook.tries();
     eventually("more alerts fail", || hook.tries() > tries + 1);
