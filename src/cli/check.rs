@@ -9,7 +9,7 @@ use moorline_actors::venue::Scope;
 
 use super::output::say;
 use super::{Outcome, SettingsFile};
-use crate::{Client, Runtime, Settings, store};
+use crate::{CallError, Client, NotSent, Runtime, Settings, store};
 
 pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
     let settings = Settings::load(file.path())?;
@@ -37,6 +37,9 @@ pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
                 Some(_) if venue.dry_run => "; not tried in a dry run".into(),
                 Some(client) => match client.balances(&format!("{}/{}", venue.name, key.name)).await {
                     Ok(_) => "; accepted by the venue".into(),
+                    Err(CallError::NotSent(NotSent::Unsupported(_))) => {
+                        "; not tried, for want of a call".into()
+                    }
                     Err(error) => {
                         well = false;
                         format!("; FAILED: {error}")

@@ -18,6 +18,8 @@ use crate::venue::Item;
 
 /// How often a process without the socket looks whether it has come free.
 const ASK_FOR_SEAT: Duration = Duration::from_secs(1);
+/// A store that has come back empty must learn of our socket again.
+const RENEW_SEAT: Duration = Duration::from_secs(30);
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 
 /// What an owner steers: a socket of its own, or its place on a shared one.
@@ -263,7 +265,9 @@ impl Trunk {
                 }
             }
             self.brief();
-            self.changed.notified().await;
+            if tokio::time::timeout(RENEW_SEAT, self.changed.notified()).await.is_err() && self.seated.get() {
+                let _ = tokio::time::timeout(ASK_FOR_SEAT, self.sit(true)).await;
+            }
         }
     }
 

@@ -10,6 +10,8 @@ mod tape;
 #[cfg(test)]
 mod tests;
 mod trades;
+#[cfg(test)]
+mod weekend;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;

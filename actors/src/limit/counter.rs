@@ -30,6 +30,7 @@ pub(super) struct Rule {
     pub venue_max: u64,
     pub per: Duration,
     pub aligned: bool,
+    pub paced: bool,
     pub reported: bool,
     pub can_fall: bool,
     pub utilization: f64,
@@ -205,6 +206,8 @@ impl Counter {
     /// a window's quota that may go at once.
     fn spacing(&self, lane: Lane, at: Moment) -> Option<(f64, f64)> {
         match self.aligned_to(at) {
+            // An even pace holds for orders too, and allows only for a timer that fires late.
+            _ if self.rule.paced && lane != Lane::Cancel => Some((1.0, 0.005)),
             _ if !lane.is_read() => None,
             // Late in a window, the pace alone would let all of it go before any header had come back.
             Some(_) => Some((CATCH_UP, HEAD_START)),

@@ -72,6 +72,7 @@ impl Meter {
             venue_max: max,
             per,
             aligned: like.aligned,
+            paced: like.paced,
             reported: like.reported,
             can_fall: like.can_fall,
             utilization: self.utilization,

@@ -68,7 +68,7 @@ pub(crate) struct Desk {
     line: OnceCell<Rc<dyn Carrier>>,
     state: RefCell<(FeedState, Option<FeedError>)>,
     /// Subscribers to `orders`, and their symbols; none means all.
-    watchers: RefCell<Vec<(Arc<Inbox>, BTreeSet<&'static str>)>>,
+    pub(super) watchers: RefCell<Vec<(Arc<Inbox>, BTreeSet<&'static str>)>>,
     changed: Notify,
 }
 

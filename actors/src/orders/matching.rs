@@ -72,6 +72,10 @@ impl Desk {
 
     /// A notice has said that an order changed, and not exactly how.
     pub(super) fn inquire(self: &Rc<Self>, symbol: &'static str, id: String) {
+        let ours = self.tracker.borrow().unfinished().any(|(_, _, theirs)| theirs == symbol);
+        if !ours && self.watchers.borrow().is_empty() {
+            return;
+        }
         self.spawn(async move |desk| {
             let search = Search { symbol, id: Some(id), client_id: String::new(), intent: None };
             for wait in [Duration::ZERO, SECOND_LOOK] {

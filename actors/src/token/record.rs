@@ -13,7 +13,7 @@ use crate::time::Time;
 
 /// A token that is rejected before this age was no cure for the rejection before it.
 const PROVEN_AFTER: SignedDuration = SignedDuration::from_hours(1);
-const AFTER_REJECTIONS: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(6 * 3600));
+const AFTER_REJECTIONS: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(2 * 3600));
 const AFTER_REFUSALS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1800));
 const AFTER_FAILURES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
 /// How often to look whether another process has finished its issue.

@@ -216,7 +216,12 @@ impl<D: Dialect> Protocol for Broker<D> {
         D::backend_timeout()
     }
 
-    fn settle(&self, _exchange: &mut Exchange, _request: &Request, _cost: &mut Cost, reply: Reply) -> Reply {
+    fn settle(&self, exchange: &mut Exchange, request: &Request, cost: &mut Cost, reply: Reply) -> Reply {
+        if exchange.rules.throttled_orders_execute
+            && matches!(cost.write, Some(crate::core::protocol::Write::Place))
+        {
+            return Reply::json(exchange.rules.throttle_status, D::throttle(request.code(), 1));
+        }
         reply
     }
 

@@ -64,6 +64,8 @@ pub struct BrokerRules {
     pub throttle_status: u16,
     /// The share of calls, 0 to 1, that are throttled below the limit. The score has them as admitted.
     pub stray_throttles: f64,
+    /// Every order is executed, and then answered with a throttle.
+    pub throttled_orders_execute: bool,
     /// Throttled calls use up the limit.
     pub refusals_count: bool,
     /// KIS: token, approval and hash key calls use up the limit.

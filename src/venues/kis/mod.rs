@@ -107,7 +107,7 @@ impl Dialect for Kis {
     fn sign(&self, key: &AppKey, request: &Request) -> Result<Wire, NotSent> {
         let (code, reads) = (request.header_value("tr_id").unwrap_or_default(), request.method() == "GET");
         // KIS routes by the code and not by the host.
-        if self.paper && (!reads || code.ends_with('U')) && !code.starts_with('V') {
+        if self.paper && (!reads || code.ends_with('U')) && !code.is_empty() && !code.starts_with('V') {
             return Err(NotSent::Forbidden(format!("{code:?} is no paper trading code; those begin with V")));
         }
         let mut request = request.clone();

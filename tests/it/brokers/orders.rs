@@ -244,3 +244,18 @@ fn a_throttled_order_is_looked_for_unless_the_broker_says_that_it_did_not_act() 
         assert_eq!((doubted, rig.sim.orders(venue).len()), (venue != Venue::Kis, 0));
     }
 }
+
+#[test]
+fn a_throttled_order_that_was_executed_all_the_same_is_found() {
+    for venue in [Venue::Kiwoom, Venue::Ls] {
+        let rig = Rig::new(quiet().rules(venue, |rules| rules.throttled_orders_execute = true));
+        let (_running, client, mut events) = listening(&rig, venue, "");
+        let (order, _) =
+            until_order(&mut events, &client.place(venue.name(), resting(venue)), OrderState::Open);
+        assert_eq!(
+            Vec::from_iter(rig.sim.orders(venue).into_iter().map(|order| order.id)),
+            [order.venue_id.unwrap()]
+        );
+        assert_eq!(rig.logs.lines("throttle").len(), 1);
+    }
+}

@@ -142,3 +142,29 @@ fn when_another_program_has_just_had_a_kis_token_we_wait_out_the_minute() {
     }
     assert_eq!(first.sim.score(Venue::Kis).token_requests, 2);
 }
+
+#[test]
+fn from_friday_to_monday_on_the_brokers_clock_costs_one_more_token_at_most() {
+    for venue in Venue::BROKERS {
+        let friday = quiet().clock(venue, "2099-01-09T15:29:00+09:00", 1.0);
+        let rig = Rig::new(
+            friday
+                .market_hours(venue, moorline::sim::MarketHours::FollowClock)
+                .trade_rate(venue, SAMSUNG, 20.0),
+        );
+        rig.write(&settings(&rig, venue, ""));
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_moorline"));
+        let command =
+            command.args(["watch", venue.name(), "trades", SAMSUNG, "--json"]).current_dir(rig.folder());
+        let process = Process::start(command.env("TZ", "UTC"));
+        let trades = || process.stdout().matches("\"type\":\"trade\"").count();
+        eventually("Friday's trades", || trades() > 0);
+        rig.sim.set_clock(venue, "2099-01-10T12:00:00+09:00", 1.0).unwrap();
+        std::thread::sleep(secs(1));
+        let by_saturday = trades();
+        rig.sim.set_clock(venue, "2099-01-12T08:59:58+09:00", 1.0).unwrap();
+        eventually("Monday's trades", || trades() > by_saturday);
+        let score = rig.sim.score(venue);
+        assert!(score.tokens_issued <= 2 && score.dials <= 3, "{score:?}");
+    }
+}
