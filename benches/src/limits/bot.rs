@@ -116,7 +116,10 @@ async fn drive(job: Job, index: usize, send: impl AsyncFn(Call) -> Result<()>) -
         Job::Prices => call(false, "/api/v3/avgPrice", &[("symbol", "BTCUSDT")]),
         Job::Cancel => call(false, "/v1/accounts", &[]),
     };
-    let answer = |cancel_ms| anyhow::Ok(println!("{}", serde_json::to_string(&Answer { cancel_ms })?));
+    let answer = |cancel_ms| -> Result<()> {
+        println!("{}", serde_json::to_string(&Answer { cancel_ms })?);
+        Ok(())
+    };
     if let Job::Cancel = job {
         let cancel = async {
             tokio::time::sleep(CANCEL_AFTER).await;
