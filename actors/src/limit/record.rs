@@ -246,12 +246,15 @@ fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usa
         usage.waiting = Some(waiting).filter(|waiting| usage.credit < waiting.cost);
     }
     let ordinary_room = bid.allowance.min(most).saturating_sub(taken);
-    usage.share = usage.share.max(bid.wanted_share.min(ordinary_room));
+    // Idle processes keep their shares and spares, so all of them together get half at most.
+    let unshared = (bid.allowance / 2).saturating_sub(peers.iter().map(|peer| peer.share).sum());
+    usage.share = usage.share.max(bid.wanted_share.min(ordinary_room).min(unshared));
     if !contested && !cautious {
         usage.credit = usage.credit.max(usage.share.min(ordinary_room.saturating_sub(spent)));
     }
     let free = most.saturating_sub(taken + owed + usage.footprint(now));
-    usage.spare += bid.wanted_spare.saturating_sub(usage.spare).min(free);
+    let unspared = (bid.max.saturating_sub(bid.allowance) / 2).saturating_sub(spares);
+    usage.spare += bid.wanted_spare.saturating_sub(usage.spare).min(free).min(unspared);
 
     let (credit, spare) = (usage.credit - bid.usage.credit, usage.spare - bid.usage.spare);
     let award = Award { credit, spare, share: usage.share, peers };

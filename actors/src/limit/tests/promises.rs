@@ -145,8 +145,10 @@ fn a_call_that_costs_a_whole_window_still_goes() {
 fn a_call_that_needs_credit_on_two_counters_gets_both_without_pestering_the_store() {
     let windows = ["orders", "weight"].map(|unit| Window::rolling(unit, 100, secs(1), Model::Sliding));
     let mut world = World::new(7, windows.into(), 0.9, 1);
+    // This leaves credit on one of the counters only.
+    world.add(Load { lane: Lane::Order, ..Load::steady("a", secs(99), &[("orders", 5)]) });
     let both =
-        world.add(Load { lane: Lane::Order, ..Load::backlog("a", 1, &[("orders", 30), ("weight", 50)]) });
+        world.add(Load { lane: Lane::Order, ..Load::backlog("a", 1, &[("orders", 5), ("weight", 50)]) });
     world.run(secs(5));
     assert!(world.admitted(both, START) >= 4);
     assert!(world.store_writes < 100, "{}", world.store_writes);
@@ -292,6 +294,18 @@ fn three_processes_get_three_quarters_of_a_limit_and_none_starves() {
         assert!(served.iter().sum::<usize>() >= 113 && served.iter().all(|calls| *calls >= 30), "{served:?}");
         assert_eq!(world.refusals(), 0);
     }
+}
+
+#[test]
+fn idle_processes_cannot_keep_a_whole_limit_as_their_shares() {
+    let mut world = World::new(7, vec![Window::rolling("calls", 2, secs(1), Model::Sliding)], 1.0, 4);
+    world.run(secs(1));
+    let loads = [0, 1, 2, 3].map(|process| {
+        let load = world.add(Load { process, lane: Lane::Cancel, ..Load::steady("a", secs(99), ONE) });
+        world.run(secs(2));
+        world.admitted(load, START)
+    });
+    assert_eq!(loads, [1; 4]);
 }
 
 #[test]
