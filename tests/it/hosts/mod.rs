@@ -98,7 +98,7 @@ fn best_five_seconds(rig: &Rig, since: Instant) -> usize {
         .collect();
     times
         .iter()
-        .map(|from| times.iter().filter(|at| (*from..*from + secs(5)).contains(at)).count())
+        .map(|from| times.iter().filter(|at| (*from..*from + secs(5)).contains(*at)).count())
         .max()
         .unwrap_or(0)
 }
