@@ -25,6 +25,9 @@ impl Gate {
     }
 
     pub(super) async fn answer(&self, passage: Passage, badge: Badge, call: Incoming) -> Reply {
+        if let Some(reply) = self.front.attend(&call, &passage).await {
+            return reply;
+        }
         let now = passage.venue_time();
         let Claim { request, proof, lapses } = match self.front.read(&call, now) {
             Ok(claim) => claim,
@@ -41,9 +44,10 @@ impl Gate {
                 return self.refuse(Snag::Unproven, "this call needs a key, and has none");
             }
             Proof::Named(_) if !reads => return self.refuse(Snag::Unproven, "this call is not signed"),
-            Proof::None if is_plain => (None, Sending::Shared),
+            Proof::None if is_plain && reads => (None, Sending::Shared),
             Proof::None => (None, as_it_came),
             Proof::Foreign(_) => (Some(Arc::new(KeySetup::guest())), as_it_came),
+            Proof::LoggedIn(key) => (Some(key), Sending::Signed(Box::new(|wire| wire))),
             Proof::Renewable(key) if reads && !is_public => {
                 (Some(key), Sending::Signed(Box::new(move |wire| keep_options(wire, &call))))
             }
@@ -71,6 +75,7 @@ impl Gate {
         let snag = match error {
             CallError::Unknown(_) | CallError::BadReply(_) => Snag::Unknown,
             _ if !may_repeat(action) => Snag::NotSent,
+            CallError::BadCredential(_) => Snag::Unproven,
             _ if let Some(wait) = come_back_in(error) => Snag::Throttled(wait),
             CallError::NotSent(NotSent::Forbidden(_) | NotSent::Invalid(_) | NotSent::NeverFits { .. }) => {
                 Snag::Invalid
@@ -87,7 +92,7 @@ fn may_repeat(action: Action) -> bool {
 }
 
 /// How long to wait, if quota is all that was lacking.
-pub(super) fn come_back_in(error: &CallError) -> Option<Duration> {
+pub(crate) fn come_back_in(error: &CallError) -> Option<Duration> {
     match error {
         CallError::NotSent(NotSent::Deadline { retry_in }) | CallError::Throttled { retry_in, .. } => {
             Some(*retry_in)

@@ -1,4 +1,4 @@
-//! What a venue implements to be served by the gateway: its side of each conversation, with no I/O in it.
+//! What a venue implements to be served by the gateway: its side of each conversation.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::web::Bytes;
+use async_trait::async_trait;
 use jiff::Timestamp;
 use moorline_actors::hub::{KeySetup, VenueSetup};
-use moorline_actors::relay::Wish;
+use moorline_actors::relay::{Passage, Wish};
 use moorline_actors::venue::{Key, Wire};
 use moorline_actors::{Request, Response};
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -16,9 +17,18 @@ use serde_json::value::RawValue;
 use url::form_urlencoded;
 
 /// A venue as bots see it.
+#[async_trait(?Send)]
 pub(crate) trait Front: Send + Sync {
     /// The headers that the venue reads, in lower case. No other is forwarded.
-    fn headers(&self) -> &'static [&'static str];
+    fn headers(&self) -> &[&'static str];
+
+    /// Does whatever needs the venue before a call can be read, and answers a call that is about a token.
+    async fn attend(&self, _call: &Incoming, _passage: &Passage) -> Option<Reply> {
+        None
+    }
+
+    /// The same, before a message on a socket is heard.
+    async fn attend_socket(&self, _passage: &Passage) {}
 
     /// Says what a call asks for and who asks, or answers it. `now` is the venue's time.
     fn read(&self, call: &Incoming, now: Timestamp) -> Result<Claim, Reply>;
@@ -157,6 +167,8 @@ pub(crate) enum Proof {
     Verified(Arc<KeySetup>),
     /// The same, but a read may be signed afresh.
     Renewable(Arc<KeySetup>),
+    /// It shows a key's secret or token, and goes with that key's present token.
+    LoggedIn(Arc<KeySetup>),
 }
 
 /// The first key of the file that `picks`, with its signer as the venue's own type.
@@ -220,7 +232,12 @@ pub(crate) trait Conversation {
     fn hear(&mut self, text: &str, now: Timestamp) -> Vec<Step>;
 
     /// What the bot gets of a message on the subscription with this label, if anything.
-    fn pass(&mut self, label: &str, message: Bytes, snapshot: bool) -> Option<Bytes>;
+    fn pass(&mut self, _label: &str, message: Bytes, _snapshot: bool) -> Option<Bytes> {
+        Some(message)
+    }
+
+    /// The venue will not carry the subscription with this label, so it has ended.
+    fn declined(&mut self, _label: &str) {}
 
     /// What the venue says unasked every ten seconds, if anything.
     fn heartbeat(&mut self, _now: Timestamp) -> Option<String> {
@@ -239,4 +256,10 @@ pub(crate) enum Step {
     Leave(String),
     /// Sends this once the venue has confirmed every subscription so far, so that an acknowledgement is true.
     Say(String),
+    /// The same, for a venue that may decline the subscriptions since the last answer.
+    Acknowledge {
+        granted: String,
+        declined: String,
+    },
+    Close,
 }

@@ -5,7 +5,6 @@ pub(crate) mod front;
 mod http;
 pub(crate) mod names;
 mod permits;
-pub(crate) mod plain;
 mod sockets;
 
 use std::collections::HashMap;
@@ -21,6 +20,7 @@ use moorline_actors::relay::Relay;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+pub(crate) use self::calls::come_back_in;
 use self::front::Front;
 use self::http::Door;
 use self::names::Names;
@@ -44,6 +44,8 @@ pub(crate) struct GatewaySettings {
     pub order_wait: Duration,
     /// How long a public stream may be down before its bots' sockets are closed.
     pub stream_wait: Duration,
+    /// Whether stream records are cut down to an older layout, where the venue has had one.
+    pub legacy_frames: bool,
 }
 
 /// What all of a venue's bots share.

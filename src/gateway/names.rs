@@ -37,8 +37,11 @@ impl Names {
             (Some(name), _) => name.to_ascii_lowercase(),
             (None, Proof::None) => format!("from-{}", badge.peer),
             (None, Proof::Foreign(key)) => format!("key-{}", hex::encode(&Sha256::digest(key)[..4])),
-            (None, Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key)) => {
-                format!("key-{}", key.name)
+            (
+                None,
+                Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key) | Proof::LoggedIn(key),
+            ) => {
+                format!("key-{}", key.name.trim_matches(['(', ')']))
             }
         };
         let mut names = self.0.lock();

@@ -24,6 +24,9 @@ struct Ask {
     path: String,
     #[serde(default)]
     params: serde_json::Map<String, Value>,
+    /// For a venue that names its operations in a header.
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
     credential: Option<String>,
     wait_ms: Option<u64>,
 }
@@ -74,6 +77,7 @@ impl Gate {
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let call = Incoming { method, path: ask.path, ..Incoming::default() };
         let request = call.request(ask.params.into_iter().map(|(name, value)| (name, text(value))));
+        let request = ask.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let (key, profile) = (self.credential(ask.credential.as_deref())?, &self.relay.setup().profile);
         let longest = self.wait_for(profile.price(&request).action);
         let request = request.deadline(ask.wait_ms.map_or(longest, Duration::from_millis).min(longest));

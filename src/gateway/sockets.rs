@@ -36,11 +36,15 @@ struct Bot {
     /// Subscriptions that the venue has yet to confirm, and the answers that wait behind them, in order.
     owed: VecDeque<Owed>,
     unconfirmed: HashSet<Arc<str>>,
+    /// Whether a subscription since the last answer was declined.
+    disappointed: bool,
 }
 
 enum Owed {
     Confirmation(Arc<str>),
-    Answer(String),
+    Declined,
+    /// An answer, and the one for a decline if that differs.
+    Answer(String, Option<String>),
 }
 
 pub(super) fn open(
@@ -58,7 +62,8 @@ pub(super) fn open(
         .max_continuation_size(LARGEST_MESSAGE);
     let plug = request.conn_data::<Plug>().map(|plug| Rc::downgrade(&plug.0)).unwrap_or_default();
     let (listener, (joined, owed, unconfirmed)) = (gate.relay.listener(), Default::default());
-    let mut bot = Bot { gate, session, conversation, listener, joined, owed, unconfirmed };
+    let mut bot =
+        Bot { gate, session, conversation, listener, joined, owed, unconfirmed, disappointed: false };
     actix_rt::spawn(async move {
         let Err(ending) = bot.serve(messages).await;
         let code = if ending.is_some() { CloseCode::Error } else { CloseCode::Normal };
@@ -105,7 +110,12 @@ impl Bot {
     }
 
     async fn hear(&mut self, text: &str) -> Result<(), Ending> {
-        let now = self.gate.relay.run(async |passage| passage.venue_time()).await;
+        let gate = self.gate.clone();
+        let now = self.gate.relay.run(async move |passage| {
+            gate.front.attend_socket(&passage).await;
+            passage.venue_time()
+        });
+        let now = now.await;
         let steps = self.conversation.hear(text, now.ok_or_else(|| Some("the gateway is stopping".into()))?);
         self.carry_out(steps).await
     }
@@ -126,7 +136,11 @@ impl Bot {
                     self.unconfirmed.remove(label.as_str());
                     self.listener.leave(label.into()).await;
                 }
-                Step::Say(text) => self.owed.push_back(Owed::Answer(text)),
+                Step::Say(text) => self.owed.push_back(Owed::Answer(text, None)),
+                Step::Acknowledge { granted, declined } => {
+                    self.owed.push_back(Owed::Answer(granted, Some(declined)))
+                }
+                Step::Close => return self.pay().await.and(Err(Some("the token was refused".into()))),
             }
             if self.owed.len() > 2 * MOST_OWED {
                 return Err(Some("too many requests await the venue".into()));
@@ -138,11 +152,16 @@ impl Bot {
     async fn pay(&mut self) -> Result<(), Ending> {
         let is_due = |owed: &mut Owed, unconfirmed: &HashSet<Arc<str>>| match owed {
             Owed::Confirmation(label) => !unconfirmed.contains(label),
-            Owed::Answer(_) => true,
+            _ => true,
         };
         while let Some(owed) = self.owed.pop_front_if(|owed| is_due(owed, &self.unconfirmed)) {
-            if let Owed::Answer(text) = owed {
-                self.send(text.into()).await?;
+            match owed {
+                Owed::Confirmation(_) => {}
+                Owed::Declined => self.disappointed = true,
+                Owed::Answer(granted, declined) => {
+                    let disappointed = std::mem::take(&mut self.disappointed);
+                    self.send(declined.filter(|_| disappointed).unwrap_or(granted).into()).await?;
+                }
             }
         }
         Ok(())
@@ -153,6 +172,17 @@ impl Bot {
             Delivery::Live(label) => {
                 self.unconfirmed.remove(&label);
                 self.pay().await
+            }
+            // One that was confirmed before is down now, and ends the socket if it stays so.
+            Delivery::Declined(label) if !self.unconfirmed.remove(&label) => Ok(()),
+            Delivery::Declined(label) => {
+                let awaited = self
+                    .owed
+                    .iter_mut()
+                    .filter(|owed| matches!(owed, Owed::Confirmation(of) if *of == label));
+                awaited.for_each(|owed| *owed = Owed::Declined);
+                self.conversation.declined(&label);
+                self.carry_out(vec![Step::Leave(label.to_string())]).await
             }
             Delivery::Message(label, message, snapshot) => {
                 let passed =

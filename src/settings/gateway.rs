@@ -39,6 +39,7 @@ pub(super) fn read(
         read_wait: bots.duration("read_wait", TENTH..=TEN_MINUTES).unwrap_or(HALF_MINUTE),
         order_wait: bots.duration("order_wait", TENTH..=LONGEST_ORDER_WAIT).unwrap_or(LONGEST_ORDER_WAIT),
         stream_wait: bots.duration("stream_wait", TENTH..=TEN_MINUTES).unwrap_or(HALF_MINUTE),
+        legacy_frames: bots.flag("legacy_frames").unwrap_or(false),
         ports,
     };
     if has_options && settings.ports.is_empty() {

@@ -76,6 +76,9 @@ pub(crate) fn front(kind: &str) -> crate::gateway::MakeFront {
     match kind {
         "binance" => |setup, _| Box::new(binance::gateway::BinanceFront(setup)),
         "upbit" => |setup, _| Box::new(upbit::gateway::UpbitFront(setup)),
-        _ => |_, _| Box::new(crate::gateway::plain::PermitsOnly),
+        "kis" => broker::gateway::BrokerFront::<kis::Kis>::boxed,
+        "kiwoom" => broker::gateway::BrokerFront::<kiwoom::Kiwoom>::boxed,
+        "ls" => broker::gateway::BrokerFront::<ls::Ls>::boxed,
+        _ => custom::gateway::CustomFront::boxed,
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::error::CallError;
+use crate::error::{CallError, NotSent};
 use crate::hub::KeySetup;
 use crate::limit::Caller;
+use crate::login::{Purpose, Token};
 use crate::permit::Permit;
 use crate::pipeline::Rest;
 use crate::request::{Request, Response, Wire};
@@ -30,8 +32,9 @@ impl KeySetup {
         }
     }
 
-    pub(crate) fn is_guest(&self) -> bool {
-        self.name == GUEST
+    /// Whether it is not in the settings, where no name can begin with a bracket.
+    pub fn is_guest(&self) -> bool {
+        self.name.starts_with('(')
     }
 }
 
@@ -86,9 +89,21 @@ impl Passage {
         };
         let result = match rest.rewrite {
             None => rest.read(&request, false, &call).await,
-            Some(_) => rest.launch(request, signed, rest.acquire(&call).await?).await,
+            Some(_) if signed => rest.launch(request, true, rest.clearance(&call).await?).await,
+            Some(_) => rest.launch(request, false, rest.acquire(&call).await?).await,
         };
         result.or_else(|setback| setback.reply.map(|reply| *reply).ok_or(setback.error))
+    }
+
+    /// A key's shared token, issued first if there is none.
+    pub async fn token(
+        &self,
+        key: Arc<KeySetup>,
+        purpose: Purpose,
+        wait: Duration,
+    ) -> Result<Token, CallError> {
+        let rest = Rest::new(self.site.pipeline.clone(), Caller::equal("(tokens)"), Some(key));
+        rest.token(purpose, rest.now() + wait).await?.ok_or(NotSent::Unsupported("tokens").into())
     }
 
     /// Waits for leave to make the call by other means.

@@ -36,7 +36,8 @@ pub struct Source {
     /// Whose account's socket it is, if anyone's.
     pub key: Option<Arc<KeySetup>>,
     /// Its protocol, which puts out [`Raw`] items for topics made by [`Topic::raw`].
-    pub speaker: Speaker,
+    /// `None` for a key with a login, whose one socket is shared with the strategies.
+    pub speaker: Option<Speaker>,
 }
 
 impl Source {
@@ -47,13 +48,13 @@ impl Source {
     ) -> Source {
         let signer = key.signer.clone();
         let speaker = move |now| signer.as_ref().ok_or(NotSent::Stopped)?.private_stream(now).map(&adapt);
-        Source { name: format!("bots-{}", key.name), key: Some(key), speaker: Arc::new(speaker) }
+        Source { name: format!("bots-{}", key.name), key: Some(key), speaker: Some(Arc::new(speaker)) }
     }
 
     /// The socket of a key that is not in the settings. Only the venue can check its proof, so it is never shared.
     pub fn of_guest(speaker: Speaker) -> Source {
         let name = format!("guest {:x}", rand::random::<u128>());
-        Source { name, key: Some(Arc::new(KeySetup::guest())), speaker }
+        Source { name, key: Some(Arc::new(KeySetup::guest())), speaker: Some(speaker) }
     }
 }
 
@@ -103,7 +104,7 @@ impl Raw {
 impl Topic {
     /// A topic that is known only by the venue's own name for it.
     pub fn raw(name: &'static str) -> Topic {
-        Topic { channel: Channel::Orders, symbol: name }
+        Topic { channel: Channel::Raw, symbol: name }
     }
 }
 
@@ -112,6 +113,8 @@ impl Topic {
 pub enum Delivery {
     /// The venue has confirmed the subscription. This comes before any of its messages.
     Live(Arc<str>),
+    /// The venue will not carry the subscription.
+    Declined(Arc<str>),
     /// A message, and whether it serves as a snapshot.
     Message(Arc<str>, Bytes, bool),
     /// Nothing more will come, for this reason.

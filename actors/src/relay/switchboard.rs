@@ -44,6 +44,7 @@ struct Circuit {
 #[derive(Debug, Default)]
 struct Carrier {
     confirmed: BTreeSet<Topic>,
+    declined: BTreeSet<Topic>,
     heard: Time,
 }
 
@@ -118,6 +119,7 @@ impl Switchboard {
     }
 
     pub fn handle_join(&mut self, listener: u64, label: Arc<str>, topic: Topic, wish: &Wish, now: Time) {
+        let is_new = !self.circuits.contains_key(&topic);
         let circuit = self.circuits.entry(topic).or_insert_with(|| {
             self.pool.add(topic);
             let live = self.carriers.values().any(|carrier| carrier.confirmed.contains(&topic));
@@ -130,6 +132,8 @@ impl Switchboard {
             self.deliveries.push((listener, Delivery::Live(label.clone())));
             let snapshot = circuit.last.clone().map(|last| Delivery::Message(label.clone(), last, true));
             self.deliveries.extend(snapshot.map(|snapshot| (listener, snapshot)));
+        } else if !is_new && self.carriers.values().any(|carrier| carrier.declined.contains(&topic)) {
+            self.deliveries.push((listener, Delivery::Declined(label.clone())));
         } else if circuit.last.is_some() && !circuit.latecomers.contains(&(listener, label.clone())) {
             circuit.latecomers.push((listener, label.clone()));
         }
@@ -151,7 +155,7 @@ impl Switchboard {
         match what {
             Happening::Opened => {
                 self.pool.handle_opened(connection, now);
-                self.carriers.insert(connection, Carrier { confirmed: BTreeSet::new(), heard: now });
+                self.carriers.insert(connection, Carrier { heard: now, ..Carrier::default() });
             }
             Happening::Confirmed(confirmed) => {
                 let Some(carrier) = self.carriers.get_mut(&connection) else { return };
@@ -170,7 +174,12 @@ impl Switchboard {
             Happening::Garbled => {
                 self.end("a message of the account's stream was lost", |circuit| circuit.private)
             }
-            Happening::Declined(_) => {}
+            Happening::Declined(declined) => {
+                let circuits =
+                    self.circuits.iter().filter(|(topic, circuit)| declined.contains(topic) && !circuit.live);
+                circuits.for_each(|(_, circuit)| circuit.tell(&mut self.deliveries, Delivery::Declined));
+                self.carriers.entry(connection).and_modify(|carrier| carrier.declined = declined);
+            }
             Happening::ShutdownNotice => self.pool.replace_connection(connection, now),
             Happening::Down => {
                 self.pool.handle_down(connection);

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::switchboard::Switchboard;
 use super::{Delivery, Source, Wish};
-use crate::connection::{Dialer, Line, News};
+use crate::connection::{Carrier, Dialer, News};
 use crate::feed::pool::{Pool, Steer};
 use crate::pipeline::Rest;
 use crate::telemetry::{Note, SAMPLE_EVERY};
@@ -99,38 +99,38 @@ impl Drop for Listener {
 }
 
 /// One source's rules and sockets.
-struct Trunk {
+struct Branch {
     name: String,
     dialer: Dialer,
     rules: Switchboard,
-    lines: HashMap<u64, Rc<Line>>,
+    lines: HashMap<u64, Rc<dyn Carrier>>,
 }
 
 pub(super) struct Tap {
     dialer: Dialer,
     patience: Duration,
-    trunks: HashMap<u64, Trunk>,
-    trunks_made: u64,
+    branches: HashMap<u64, Branch>,
+    branches_made: u64,
     outlets: HashMap<u64, Outlet>,
     names: HashSet<&'static str>,
 }
 
 impl Tap {
     pub fn new(dialer: Dialer, patience: Duration) -> Tap {
-        let (trunks, outlets, names) = Default::default();
-        Tap { dialer, patience, trunks, trunks_made: 0, outlets, names }
+        let (branches, outlets, names) = Default::default();
+        Tap { dialer, patience, branches, branches_made: 0, outlets, names }
     }
 
-    fn trunk(&mut self, source: &Source) -> Result<u64, &'static str> {
-        if let Some((number, _)) = self.trunks.iter().find(|(_, trunk)| trunk.name == source.name) {
+    fn branch(&mut self, source: &Source) -> Result<u64, &'static str> {
+        if let Some((number, _)) = self.branches.iter().find(|(_, branch)| branch.name == source.name) {
             return Ok(*number);
         }
-        if self.trunks.len() >= MOST_SOURCES {
+        if self.branches.len() >= MOST_SOURCES {
             return Err("too many different streams are open");
         }
         let ours = &self.dialer.rest;
         let mut rest = Rest::new(ours.pipeline.clone(), ours.caller, source.key.clone());
-        rest.speaker = Some(source.speaker.clone());
+        rest.speaker = source.speaker.clone();
         let profile = &ours.pipeline.setup.profile.stream;
         let stale_after = source.key.is_none().then_some(profile.stale_after);
         let rules = Switchboard::new(
@@ -139,12 +139,12 @@ impl Tap {
             stale_after,
         );
         let dialer = Dialer { rest, ..self.dialer.clone() };
-        self.trunks_made += 1;
-        self.trunks.insert(
-            self.trunks_made,
-            Trunk { name: source.name.clone(), dialer, rules, lines: HashMap::new() },
+        self.branches_made += 1;
+        self.branches.insert(
+            self.branches_made,
+            Branch { name: source.name.clone(), dialer, rules, lines: HashMap::new() },
         );
-        Ok(self.trunks_made)
+        Ok(self.branches_made)
     }
 
     fn join(&mut self, listener: u64, label: Arc<str>, wish: &Wish) -> Result<(), &'static str> {
@@ -157,11 +157,11 @@ impl Tap {
         if wish.topic.len() > LONGEST_NAME {
             return Err("a subscription's name is too long");
         }
-        let (number, topic) = (self.trunk(&wish.source)?, Topic::raw(intern(&wish.topic)));
+        let (number, topic) = (self.branch(&wish.source)?, Topic::raw(intern(&wish.topic)));
         self.names.insert(topic.symbol);
-        if let Some((outlet, trunk)) = self.outlets.get_mut(&listener).zip(self.trunks.get_mut(&number)) {
+        if let Some((outlet, branch)) = self.outlets.get_mut(&listener).zip(self.branches.get_mut(&number)) {
             outlet.subscriptions.insert(label.clone(), (number, topic));
-            trunk.rules.handle_join(listener, label, topic, wish, self.dialer.rest.now());
+            branch.rules.handle_join(listener, label, topic, wish, self.dialer.rest.now());
         }
         self.deliver(number);
         Ok(())
@@ -170,9 +170,9 @@ impl Tap {
     fn leave(&mut self, listener: u64, label: &str) {
         let left = self.outlets.get_mut(&listener).and_then(|outlet| outlet.subscriptions.remove(label));
         if let Some((number, topic)) = left
-            && let Some(trunk) = self.trunks.get_mut(&number)
+            && let Some(branch) = self.branches.get_mut(&number)
         {
-            trunk.rules.handle_leave(listener, label, topic);
+            branch.rules.handle_leave(listener, label, topic);
         }
     }
 
@@ -180,7 +180,9 @@ impl Tap {
     fn end(&mut self, listener: u64, why: Option<&str>) {
         let Some(outlet) = self.outlets.remove(&listener) else { return };
         for (label, (number, topic)) in &outlet.subscriptions {
-            self.trunks.entry(*number).and_modify(|trunk| trunk.rules.handle_leave(listener, label, *topic));
+            self.branches
+                .entry(*number)
+                .and_modify(|branch| branch.rules.handle_leave(listener, label, *topic));
         }
         if let Some(why) = why {
             let delivery = Delivery::End(why.to_owned());
@@ -190,8 +192,8 @@ impl Tap {
     }
 
     fn deliver(&mut self, number: u64) {
-        let Some(trunk) = self.trunks.get_mut(&number) else { return };
-        for (listener, delivery) in std::mem::take(&mut trunk.rules.deliveries) {
+        let Some(branch) = self.branches.get_mut(&number) else { return };
+        for (listener, delivery) in std::mem::take(&mut branch.rules.deliveries) {
             let Some(outlet) = self.outlets.get(&listener) else { continue };
             let why = match delivery {
                 Delivery::End(why) => why,
@@ -214,38 +216,38 @@ impl Tap {
 
     fn tick(&mut self, ctx: &mut Context<Self>) {
         let (venue, now) = (self.dialer.rest.venue(), self.dialer.rest.now());
-        for (number, trunk) in &mut self.trunks {
-            for steer in trunk.rules.poll(now) {
+        for (number, branch) in &mut self.branches {
+            for steer in branch.rules.poll(now) {
                 match steer {
-                    Steer::Carry(id, topics) => match trunk.lines.get(&id) {
+                    Steer::Carry(id, topics) => match branch.lines.get(&id) {
                         Some(line) => line.want(topics),
                         None => {
                             let name = format!(
                                 "{venue}/connection/{}-{number}.{id}",
-                                trunk.name.split(' ').next().unwrap_or_default()
+                                branch.name.split(' ').next().unwrap_or_default()
                             );
-                            let line = trunk.dialer.start(
+                            let line = branch.dialer.connect(
                                 name,
                                 number << 32 | id,
                                 topics,
                                 ctx.address().recipient(),
                             );
-                            trunk.lines.insert(id, line);
+                            branch.lines.insert(id, line);
                         }
                     },
-                    Steer::Close(id) => trunk.lines.remove(&id).into_iter().for_each(|line| line.close()),
+                    Steer::Close(id) => branch.lines.remove(&id).into_iter().for_each(|line| line.close()),
                 }
             }
         }
-        Vec::from_iter(self.trunks.keys().copied()).into_iter().for_each(|number| self.deliver(number));
-        self.trunks.retain(|_, trunk| !trunk.rules.is_idle());
+        Vec::from_iter(self.branches.keys().copied()).into_iter().for_each(|number| self.deliver(number));
+        self.branches.retain(|_, branch| !branch.rules.is_idle());
     }
 
     fn close(&mut self, why: &str) {
         Vec::from_iter(self.outlets.keys().copied())
             .into_iter()
             .for_each(|listener| self.end(listener, Some(why)));
-        self.trunks.drain().flat_map(|(_, trunk)| trunk.lines).for_each(|(_, line)| line.close());
+        self.branches.drain().flat_map(|(_, branch)| branch.lines).for_each(|(_, line)| line.close());
     }
 }
 
@@ -256,7 +258,7 @@ impl Actor for Tap {
         ctx.run_interval(TICK, Tap::tick);
         ctx.run_interval(SAMPLE_EVERY, |tap, _| {
             let (venue, now) = (tap.dialer.rest.venue(), tap.dialer.rest.now());
-            let feeds = tap.trunks.values().flat_map(|trunk| trunk.rules.sample(now)).collect();
+            let feeds = tap.branches.values().flat_map(|branch| branch.rules.sample(now)).collect();
             tap.dialer.reporter.send(Note::Relayed { venue, feeds });
         });
     }
@@ -292,8 +294,8 @@ impl Handler<News> for Tap {
 
     fn handle(&mut self, news: News, _: &mut Context<Self>) -> MessageResult<News> {
         let (number, id) = (news.connection >> 32, news.connection & u64::from(u32::MAX));
-        if let Some(trunk) = self.trunks.get_mut(&number).filter(|trunk| trunk.lines.contains_key(&id)) {
-            trunk.rules.handle_news(id, news.what, self.dialer.rest.now());
+        if let Some(branch) = self.branches.get_mut(&number).filter(|branch| branch.lines.contains_key(&id)) {
+            branch.rules.handle_news(id, news.what, self.dialer.rest.now());
             self.deliver(number);
         }
         MessageResult(Vec::new())

@@ -110,7 +110,7 @@ impl BinanceFront {
 }
 
 impl Front for BinanceFront {
-    fn headers(&self) -> &'static [&'static str] {
+    fn headers(&self) -> &[&'static str] {
         &["x-mbx-apikey", "x-mbx-time-unit", "content-type"]
     }
 

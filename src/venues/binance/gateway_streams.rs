@@ -76,7 +76,8 @@ impl MarketSocket {
     }
 
     fn join(&mut self, names: Vec<String>) -> Vec<Step> {
-        let source = Source { name: "bots".into(), key: None, speaker: Arc::new(|_| Ok(Box::new(Markets))) };
+        let source =
+            Source { name: "bots".into(), key: None, speaker: Some(Arc::new(|_| Ok(Box::new(Markets)))) };
         let wish = |topic| Wish { source: source.clone(), topic, private: false, snapshots: false };
         let new = names.into_iter().filter(|name| self.streams.insert(name.clone()));
         new.map(|name| Step::Join(name.clone(), wish(name))).collect()

@@ -23,9 +23,8 @@ fn stream_name(topic: &Topic) -> String {
         Channel::Quotes => format!("{symbol}@bookTicker"),
         Channel::Book => format!("{symbol}@depth@100ms"),
         Channel::Candles(interval) => format!("{symbol}@kline_{interval}"),
-        Channel::Ticker | Channel::Raw => format!("{symbol}@ticker"),
-        // This socket has no orders, so it is a raw topic.
-        Channel::Orders => topic.symbol.to_owned(),
+        Channel::Ticker | Channel::Orders => format!("{symbol}@ticker"),
+        Channel::Raw => topic.symbol.to_owned(),
     }
 }
 

@@ -1,9 +1,12 @@
 //! What the Korean stock brokers have in common. A [`Dialect`] supplies one broker's words for it.
 
 mod fields;
+#[cfg(feature = "gateway")]
+pub(super) mod gateway;
 mod market;
 mod notices;
 mod orders;
+mod raw;
 mod seoul;
 mod socket;
 
@@ -28,6 +31,7 @@ use self::market::Tallies;
 pub(super) use self::market::{Bar, Day, Ladder, Print};
 pub(super) use self::notices::{Notice, Step};
 pub(super) use self::orders::{Listing, Row, Ticket, side_from_code};
+pub(super) use self::raw::{Codes, Piece, parts};
 pub(super) use self::seoul::Seoul;
 use self::socket::Socket;
 pub(super) use self::socket::{Feed, Heard, Wording};

@@ -2,7 +2,7 @@
 //!
 //! One registration serves two topics: trades carry the ticker, and the book carries the quote.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -11,6 +11,7 @@ use moorline_actors::{Channel, Source};
 
 use super::market::{Stamp, Tallies};
 use super::notices::Stories;
+use super::raw::{self, Codes, parts};
 use super::{Ladder, Notice, Print, Seoul};
 
 /// After this many sockets in a row have died on asking for notices, the market data goes on without them.
@@ -22,17 +23,11 @@ pub(in crate::venues) enum Feed {
     Trades,
     Book,
     Notices,
+    /// Any other, for another program. Its symbol is `CODE:KEY`.
+    Raw,
 }
 
 type Slot = (Feed, &'static str);
-
-fn slot(topic: &Topic) -> Slot {
-    match topic.channel {
-        Channel::Orders => (Feed::Notices, ""),
-        Channel::Quotes | Channel::Book => (Feed::Book, topic.symbol),
-        _ => (Feed::Trades, topic.symbol),
-    }
-}
 
 /// One thing in a message.
 pub(in crate::venues) enum Heard<'a> {
@@ -46,7 +41,7 @@ pub(in crate::venues) enum Heard<'a> {
 }
 
 /// One broker's messages.
-pub(in crate::venues) trait Wording {
+pub(in crate::venues) trait Wording: Codes {
     const NUMBER_WIDTH: usize;
     /// How many symbols one request may name.
     const BATCH: usize = 1;
@@ -90,6 +85,8 @@ pub(super) struct Socket<W> {
     room: usize,
     held: BTreeSet<Slot>,
     wanted: BTreeSet<Topic>,
+    /// The raw topics that are one of our own registrations.
+    shared: BTreeMap<Topic, Slot>,
     asked: Option<Asked>,
     tallies: Tallies,
     stories: Stories,
@@ -110,10 +107,31 @@ impl<W: Wording> Socket<W> {
             room: cap.saturating_sub(if notices { W::NOTICE_SLOTS } else { 0 }),
             held: BTreeSet::new(),
             wanted: BTreeSet::new(),
+            shared: BTreeMap::new(),
             asked: None,
             tallies,
             stories: Stories::default(),
             notice_failures,
+        }
+    }
+
+    fn slot(&self, topic: &Topic) -> Slot {
+        match topic.channel {
+            Channel::Orders => (Feed::Notices, ""),
+            Channel::Quotes | Channel::Book => (Feed::Book, topic.symbol),
+            Channel::Raw => self.shared.get(topic).copied().unwrap_or((Feed::Raw, topic.symbol)),
+            _ => (Feed::Trades, topic.symbol),
+        }
+    }
+
+    /// A topic keeps the slot that it was asked for in, whatever is learnt of its symbol later.
+    fn place_raw(&mut self, asked: &BTreeSet<Topic>) {
+        self.shared.retain(|topic, _| asked.contains(topic));
+        for topic in self.wanted.difference(asked).filter(|topic| topic.channel == Channel::Raw) {
+            let (code, key) = parts(topic.symbol);
+            let slot =
+                self.wording.feed(code, key).map(|feed| (feed, if feed == Feed::Notices { "" } else { key }));
+            self.shared.extend(slot.map(|slot| (*topic, slot)));
         }
     }
 
@@ -123,7 +141,7 @@ impl<W: Wording> Socket<W> {
         }
         let counted = |(feed, symbol): Slot| (symbol, (!W::CAP_COUNTS_SYMBOLS).then_some(feed));
         let market = self.held.iter().copied().filter(|(feed, _)| *feed != Feed::Notices);
-        self.wording.can_carry(symbol)
+        (feed == Feed::Raw || self.wording.can_carry(symbol))
             && market.chain([(feed, symbol)]).map(counted).collect::<BTreeSet<_>>().len() <= self.room
     }
 
@@ -133,24 +151,24 @@ impl<W: Wording> Socket<W> {
     }
 
     fn release(&mut self, unwanted: Vec<Topic>) -> Command {
-        let needed: BTreeSet<_> = self.wanted.iter().map(slot).collect();
+        let needed: BTreeSet<_> = self.wanted.iter().map(|topic| self.slot(topic)).collect();
         let mut idle = &self.held - &needed;
         let feed = idle.first().map(|(feed, _)| *feed);
         let slots: Vec<_> = idle.iter().copied().filter(|slot| Some(slot.0) == feed).take(W::BATCH).collect();
         slots.iter().for_each(|slot| _ = (idle.remove(slot), self.held.remove(slot)));
-        let removes = unwanted.into_iter().filter(|topic| !idle.contains(&slot(topic))).collect();
+        let removes = unwanted.into_iter().filter(|topic| !idle.contains(&self.slot(topic))).collect();
         Command { frames: self.frames(false, &slots), removes, ..Command::default() }
     }
 
     fn register(&mut self, missing: Vec<Topic>) -> (Command, Vec<Slot>) {
-        let served = missing.iter().copied().filter(|topic| self.held.contains(&slot(topic)));
+        let served = missing.iter().copied().filter(|topic| self.held.contains(&self.slot(topic)));
         let (mut command, mut slots) =
             (Command { adds: served.collect(), ..Command::default() }, Vec::<Slot>::new());
         if !command.adds.is_empty() {
             return (command, slots);
         }
         for topic in missing {
-            let slot = slot(&topic);
+            let slot = self.slot(&topic);
             if slots.contains(&slot) {
                 command.adds.push(topic);
             } else if slots.len() == W::BATCH || slots.first().is_some_and(|first| first.0 != slot.0) {
@@ -181,6 +199,7 @@ impl<W: Wording> Protocol for Socket<W> {
 
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
         self.wanted.clone_from(wanted);
+        self.place_raw(asked);
         let unwanted: Vec<_> = asked.difference(wanted).copied().collect();
         let (command, slots) = match self.login.take() {
             Some(login) => (Command { frames: vec![login], ..Command::default() }, Vec::new()),
@@ -194,6 +213,7 @@ impl<W: Wording> Protocol for Socket<W> {
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
         let Socket { wording, held, wanted, asked, tallies, stories, notice_failures, .. } = self;
+        raw::hand_on(wording, message, wanted, out);
         let (venue, received) = (out.venue, out.received);
         let stamp = |symbol| Stamp { venue, symbol, received, source: Source::Stream };
         wording.read(message, Seoul(received), &mut |heard| match heard {

@@ -1,5 +1,7 @@
 //! A venue that its profile alone describes: metered calls, and a socket whose messages are handed on raw.
 
+#[cfg(feature = "gateway")]
+pub(super) mod gateway;
 mod stream;
 
 use std::collections::BTreeMap;

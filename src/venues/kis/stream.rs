@@ -15,8 +15,8 @@ use crate::venues::broker::{
 };
 use crate::venues::json::{need, undecodable};
 
-const TRADES: &str = "H0STCNT0";
-const BOOK: &str = "H0STASP0";
+pub(super) const TRADES: &str = "H0STCNT0";
+pub(super) const BOOK: &str = "H0STASP0";
 /// The fewest fields that hold all that we read of each record.
 const TRADE_FIELDS: usize = 22;
 const BOOK_FIELDS: usize = 43;
@@ -27,17 +27,17 @@ const NOTICE: usize = 26;
 
 pub(in crate::venues) struct KisWording {
     approval: String,
-    notices: (&'static str, String),
+    pub(super) notices: (&'static str, String),
     /// Notices cover every account of the HTS ID.
     account: Option<String>,
-    /// The key and the IV of the notices.
-    cipher: Option<(String, String)>,
+    /// The key and the IV of each channel that has been registered.
+    ciphers: std::collections::HashMap<String, (String, String)>,
     notice_width: Option<usize>,
 }
 
 type Record<'a> = &'a [&'a [u8]];
 
-fn text(field: &[u8]) -> &str {
+pub(super) fn text(field: &[u8]) -> &str {
     str::from_utf8(field).unwrap_or_default().trim()
 }
 
@@ -87,7 +87,7 @@ impl KisWording {
             approval: approval.into(),
             notices: (if paper { "H0STCNI9" } else { "H0STCNI0" }, key.hts_id.clone().unwrap_or_default()),
             account: key.account.as_ref().map(|(number, product)| format!("{number}{product}")),
-            cipher: None,
+            ciphers: Default::default(),
             notice_width: None,
         }
     }
@@ -98,8 +98,11 @@ impl KisWording {
         if channel == "PINGPONG" {
             return Ok(Some(Heard::Signal(Signal::Reply(message.into()))));
         }
-        if channel == self.notices.0 && !body["output"].text("key").is_empty() {
-            self.cipher = Some((body["output"].text("key").into(), body["output"].text("iv").into()));
+        if !body["output"].text("key").is_empty() {
+            self.ciphers.insert(
+                channel.into(),
+                (body["output"].text("key").into(), body["output"].text("iv").into()),
+            );
         }
         // The text may quote the approval key.
         let reason =
@@ -114,8 +117,8 @@ impl KisWording {
         }))
     }
 
-    fn decrypt(&self, payload: &[u8]) -> Option<Vec<u8>> {
-        let (key, iv) = self.cipher.as_ref()?;
+    pub(super) fn decrypt(&self, channel: &str, payload: &[u8]) -> Option<Vec<u8>> {
+        let (key, iv) = self.ciphers.get(channel)?;
         let cipher = cbc::Decryptor::<aes::Aes256>::new_from_slices(key.as_bytes(), iv.as_bytes()).ok()?;
         cipher.decrypt_padded_vec_mut::<Pkcs7>(&BASE64_STANDARD.decode(payload.trim_ascii()).ok()?).ok()
     }
@@ -145,6 +148,7 @@ impl Wording for KisWording {
                 Feed::Trades => (TRADES, *symbol),
                 Feed::Book => (BOOK, *symbol),
                 Feed::Notices => (self.notices.0, self.notices.1.as_str()),
+                Feed::Raw => crate::venues::broker::parts(symbol),
             };
             let action = if register { "1" } else { "2" };
             let header = json!({ "approval_key": self.approval, "custtype": "P", "tr_type": action, "content-type": "utf-8" });
@@ -173,8 +177,11 @@ impl Wording for KisWording {
             _ if channel == self.notices.0 => NOTICE_FIELDS,
             _ => return Ok(()),
         };
-        let plain =
-            if flag == Some(b"1") { Some(need(self.decrypt(payload), "the cipher text")?) } else { None };
+        let plain = if flag == Some(b"1") {
+            Some(need(self.decrypt(channel, payload), "the cipher text")?)
+        } else {
+            None
+        };
         let fields: Vec<_> = plain.as_deref().unwrap_or(payload).split(|byte| *byte == b'^').collect();
         // Records have no separator, and grow without notice, so only their count tells their width.
         let count = count

@@ -1,5 +1,8 @@
 //! Kiwoom Securities' REST API: domestic stocks on KRX.
 
+#[cfg(feature = "gateway")]
+mod gateway;
+mod raw;
 mod stream;
 
 use async_trait::async_trait;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::Kiwoom;
 use crate::venues::broker::{
-    Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, side_from_code,
+    Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, parts,
+    side_from_code,
 };
 use crate::venues::json::{need, undecodable};
 
@@ -68,12 +69,15 @@ impl Wording for KiwoomWording {
     }
 
     fn frames(&self, register: bool, feed: Feed, symbols: &[&str]) -> Vec<String> {
-        let kind = match feed {
-            Feed::Trades => "0B",
-            Feed::Book => "0D",
-            Feed::Notices => "00",
+        let entry = |kind: &str, items: &[&str]| json!({ "item": items, "type": [kind] });
+        let data = match feed {
+            Feed::Trades => vec![entry("0B", symbols)],
+            Feed::Book => vec![entry("0D", symbols)],
+            Feed::Notices => vec![entry("00", symbols)],
+            Feed::Raw => {
+                symbols.iter().map(|name| parts(name)).map(|(kind, item)| entry(kind, &[item])).collect()
+            }
         };
-        let data = json!([{ "item": symbols, "type": [kind] }]);
         let frame = match register {
             true => json!({ "trnm": "REG", "grp_no": "1", "refresh": "1", "data": data }),
             false => json!({ "trnm": "REMOVE", "grp_no": "1", "data": data }),

@@ -1,5 +1,8 @@
 //! LS Securities: domestic stocks on KRX.
 
+#[cfg(feature = "gateway")]
+mod gateway;
+mod raw;
 mod stream;
 
 use std::collections::HashMap;

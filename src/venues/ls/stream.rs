@@ -11,7 +11,7 @@ use crate::venues::broker::{
 use crate::venues::json::{need, undecodable};
 
 /// An order was accepted, filled, changed, cancelled or rejected.
-const NOTICES: [&str; 5] = ["SC0", "SC1", "SC2", "SC3", "SC4"];
+pub(super) const NOTICES: [&str; 5] = ["SC0", "SC1", "SC2", "SC3", "SC4"];
 
 pub(in crate::venues) struct LsWording {
     pub token: String,
@@ -68,6 +68,13 @@ impl Wording for LsWording {
         };
         let codes = match feed {
             Feed::Notices => return NOTICES.map(|code| frame(["1", "2"], code, "")).into(),
+            Feed::Raw => {
+                // An account's channels are the ones without a key.
+                let raw = |(code, key): (&str, &str)| {
+                    frame(if key.is_empty() { ["1", "2"] } else { ["3", "4"] }, code, key)
+                };
+                return symbols.iter().map(|name| raw(crate::venues::broker::parts(name))).collect();
+            }
             Feed::Trades => ["S3_", "K3_"],
             Feed::Book => ["H1_", "HA_"],
         };

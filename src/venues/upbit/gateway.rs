@@ -50,7 +50,7 @@ impl UpbitFront {
 }
 
 impl Front for UpbitFront {
-    fn headers(&self) -> &'static [&'static str] {
+    fn headers(&self) -> &[&'static str] {
         &["authorization", "content-type"]
     }
 

@@ -180,7 +180,7 @@ impl UpbitSocket {
         let source = match &self.account {
             None => {
                 let speaker = Arc::new(move |_| Ok(Upstream::boxed(&variant, Vec::new())));
-                Source { name: "bots".into(), key: None, speaker }
+                Source { name: "bots".into(), key: None, speaker: Some(speaker) }
             }
             Some(Account::Listed(key)) => {
                 Source::of_key(key.clone(), move |ours| Upstream::boxed(&variant, ours.headers()))
@@ -188,7 +188,7 @@ impl UpbitSocket {
             Some(Account::Guest(source, header)) => {
                 let headers = vec![("authorization", header.clone())];
                 Source {
-                    speaker: Arc::new(move |_| Ok(Upstream::boxed(&variant, headers.clone()))),
+                    speaker: Some(Arc::new(move |_| Ok(Upstream::boxed(&variant, headers.clone())))),
                     ..source.clone()
                 }
             }

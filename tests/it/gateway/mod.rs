@@ -2,6 +2,7 @@
 
 mod access;
 mod bot;
+mod brokers;
 mod clients;
 mod orders;
 mod permits;
