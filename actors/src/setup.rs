@@ -15,7 +15,7 @@ use crate::venue::{Key, Venue};
 pub struct VenueSetup {
     /// Its name in the settings.
     pub name: &'static str,
-    /// Its kind and address, under which its state is stored.
+    /// Its kind, its address and any environment but `live`, parted by spaces, under which its state is stored.
     pub record: String,
     /// The settings file, which together with a strategy's name says whose a journal entry is.
     pub settings_file: String,
@@ -64,6 +64,11 @@ impl KeySetup {
 }
 
 impl VenueSetup {
+    /// Its kind and address alone. A key has one token, whichever environment a file takes it for.
+    pub(crate) fn place(&self) -> String {
+        self.record.split(' ').take(2).collect::<Vec<_>>().join(" ")
+    }
+
     /// The key for market data, where the venue wants one: `main`, or else the first.
     pub(crate) fn market_key(&self) -> Option<Arc<KeySetup>> {
         let usable =

@@ -98,7 +98,7 @@ impl Rest {
 
     fn keeper(&self, login: &dyn Login, purpose: Purpose) -> Rc<Keeper> {
         let name = if self.token_profile(purpose).0 == Purpose::Calls { "token" } else { "socket token" };
-        let record = format!("{} {name} {}", self.pipeline.setup.record, login.fingerprint());
+        let record = format!("{} {name} {}", self.pipeline.setup.place(), login.fingerprint());
         let keeper = || {
             Rc::new(Keeper { record: record.clone(), kept: RefCell::default(), round: RefCell::default() })
         };

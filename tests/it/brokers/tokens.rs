@@ -168,3 +168,14 @@ fn from_friday_to_monday_on_the_brokers_clock_costs_one_more_token_at_most() {
         assert!(score.tokens_issued <= 2 && score.dials <= 3, "{score:?}");
     }
 }
+
+#[test]
+fn a_live_ls_key_in_a_paper_file_does_not_kill_the_live_token() {
+    let rig = Rig::new(quiet());
+    let [live, paper] =
+        ["", "environment = \"paper\""].map(|extra| rig.start(&settings(&rig, Venue::Ls, extra)));
+    live.client("test").0.request("ls", read(Venue::Ls, 0)).wait().unwrap();
+    let refused = paper.client("test").0.request("ls", read(Venue::Ls, 0)).wait();
+    assert!(matches!(refused, Err(CallError::NotSent(NotSent::Forbidden(_)))));
+    assert_eq!(rig.sim.score(Venue::Ls).token_requests, 1);
+}
