@@ -30,7 +30,7 @@ function makeChart(box, max) {
   const options = {
     width: 300,
     height: 100,
-    padding: [8, 22, 0, 0],
+    padding: [8, 28, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false } },
     scales: {
