@@ -98,15 +98,15 @@ impl Outbox {
 mod tests {
     use super::*;
 
+    /// When it went, and each alert's kind, state and count.
+    type Message = (i64, Vec<(Trouble, State, u64)>);
+
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
     }
 
     /// The messages of five minutes, in which `problems` says what is wrong at each second, and since when.
-    fn messages(
-        works_from: i64,
-        problems: impl Fn(i64) -> Vec<(Trouble, i64)>,
-    ) -> Vec<(i64, Vec<(Trouble, State, u64)>)> {
+    fn messages(works_from: i64, problems: impl Fn(i64) -> Vec<(Trouble, i64)>) -> Vec<Message> {
         let (mut outbox, mut sent) =
             (Outbox::new(Duration::from_secs(60), Duration::from_secs(30)), Vec::new());
         for second in 0..300 {
