@@ -37,7 +37,7 @@ def whole_round(client: Upbit) -> None:
         second = place(client)
         client.orders.cancel(uuid=second)
         expect(second, "wait", "cancel")
-    assert (coins(client) - before, locked_won(client)) == (Decimal("0.01"), 0)
+    assert (coins(client) - before, locked_won(client)) == (Decimal("0.01"), Decimal())
 
 
 def lose_a_reply(client: Upbit) -> None:

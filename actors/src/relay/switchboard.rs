@@ -244,7 +244,9 @@ impl Switchboard {
             if !circuit.listeners.is_empty() {
                 circuit.wanted_at = now;
             }
-            let kept = now < circuit.wanted_at + LINGER;
+            // An account's socket must not be dialled again for nobody: it may be with the caller's own token.
+            let kept =
+                !circuit.listeners.is_empty() || (!circuit.private && now < circuit.wanted_at + LINGER);
             if !kept {
                 self.pool.remove(*topic);
             }

@@ -32,7 +32,8 @@ pub(super) fn hand_on(codes: &impl Codes, message: &[u8], wanted: &BTreeSet<Topi
     }
     codes.cut(message, &mut |code, key, piece| {
         let is_for = |(wanted_code, wanted_key): (&str, &str)| {
-            wanted_code == code && (wanted_key.is_empty() || key.is_none_or(|key| key == wanted_key))
+            wanted_code == code
+                && (wanted_key.is_empty() || key.is_none_or(|key| key.trim() == wanted_key.trim()))
         };
         let topics = raw().filter(|topic| is_for(parts(topic.symbol)));
         out.items.extend(topics.map(|topic| Item::Raw(Box::new(Raw::news(topic.symbol, piece)))));

@@ -242,6 +242,33 @@ fn two_other_runtimes_stream_and_trade_on_one_key_through_it() {
 }
 
 #[test]
+fn kiwoom_and_ls_bots_register_for_channels_that_moorline_does_not_decode() {
+    let rig = quiet();
+    let (running, bot) = serve(&rig, Kiwoom, "");
+    let mut socket = bot.dial("/api/dostk/websocket").unwrap();
+    let data = json!([{ "item": ["005930"], "type": ["0B", "0w"] }]);
+    socket.say(json!({ "trnm": "LOGIN", "token": token(&bot, Kiwoom) }));
+    socket.say(json!({ "trnm": "REG", "grp_no": "1", "refresh": "1", "data": data }));
+    assert_eq!([(); 2].map(|()| socket.next()["return_code"].clone()), [0, 0]);
+    assert_eq!(rig.sim.sockets(Kiwoom)[0].topics, ["0B:005930", "0w:005930"]);
+    let entry = r#"{"values":{"10":"+1.50"},"type":"0w","item":"005930"}"#;
+    let frame = format!(r#"{{"data":[{entry}],"trnm":"REAL"}}"#);
+    rig.sim.push_frame(Kiwoom, Sockets::All, moorline::sim::Frame::Text(frame.clone()));
+    assert_eq!(socket.receive(), Ok(frame));
+    socket.say(json!({ "trnm": "REMOVE", "grp_no": "1", "data": [{ "item": ["005930"], "type": ["0w"] }] }));
+    eventually("it is released", || rig.sim.sockets(Kiwoom)[0].topics == ["0B:005930"]);
+    running.stop();
+
+    let (_running, bot) = serve(&rig, Ls, "");
+    let (mut socket, body) =
+        (bot.dial("/websocket").unwrap(), json!({ "tr_cd": "US3", "tr_key": "U005930   " }));
+    socket.say(json!({ "header": { "token": token(&bot, Ls), "tr_type": "3" }, "body": body }));
+    assert_eq!(socket.next()["header"]["rsp_cd"], "00000");
+    rig.sim.emit_trades(Ls, "005930", 1).unwrap();
+    assert_eq!(socket.next()["header"], body);
+}
+
+#[test]
 fn daishin_is_served_by_permits_alone() {
     let rig = quiet();
     let running =

@@ -84,6 +84,13 @@ fn a_greedy_bot_does_not_starve_one_named_by_port_path_header_or_key() {
     let last =
         order.iter().rposition(|request| request.query.len() == "symbol=BTCUSDT&interval=1m&limit=1".len());
     assert!(last.unwrap() < 30, "the last of the four came in place {last:?}");
+    eventually("each appears by name", || {
+        let status = format!("{:?}", running.status());
+        assert!(!status.contains("other-key"));
+        ["\"own\"", "\"by-path\"", "\"by-header\"", "\"key-", "\"from-127.0.0.1\""]
+            .iter()
+            .all(|name| status.contains(name))
+    });
 }
 
 #[test]
@@ -212,4 +219,30 @@ fn one_bot_may_have_over_a_thousand_connections_each_with_a_waiting_call() {
     eventually("they are served", || !arrived(&rig, Binance, "/api/v3/avgPrice").is_empty());
     assert!(sent.into_iter().all(|call| call.answer().status == 200));
     assert!(arrived(&rig, Binance, "/api/v3/avgPrice").len() <= 200, "they did not wait together");
+}
+
+#[test]
+fn a_custom_venues_calls_are_metered_and_go_as_they_came() {
+    let rig = quiet();
+    let toml = format!(
+        r#"
+        [venues.mine]
+        kind = "custom"
+        url = "{}"
+        gateway = "127.0.0.1:0"
+        credentials.main = {{ key = "sim-key", secret = "unused" }}
+        [venues.mine.profile]
+        unknown_call = {{ calls = 1 }}
+        environments.live.rest = "http://127.0.0.1:9"
+        limits.calls = {{ scope = "ip", max = 3, per = "1m" }}
+        protocol.headers = {{ x-mbx-apikey = "{{key}}" }}
+        "#,
+        rig.sim.url()
+    );
+    let running = rig.start(&toml);
+    let bot = Bot::at(running.gateway("mine", None).unwrap());
+    assert!(bot.binance("POST", "/api/v3/order", "symbol=BTCUSDT").answer().body.contains("trading = true"));
+    assert_eq!(bot.binance("GET", "/api/v3/account", "recvWindow=60000").answer().status, 200);
+    assert_eq!([(); 2].map(|()| bot.get("/api/v3/ping").status), [200, 429]);
+    assert_eq!(rig.sim.requests(Binance).len(), 2);
 }

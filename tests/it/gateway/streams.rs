@@ -200,6 +200,20 @@ fn a_bot_is_closed_when_its_private_stream_breaks_or_the_venue_stays_down() {
 }
 
 #[test]
+fn a_strangers_token_is_not_dialled_with_again_after_a_break() {
+    let rig = quiet();
+    rig.sim.add_key(Upbit, "other", "other-key", "other-secret");
+    let (running, bot) = serve(&rig, Upbit, "");
+    let mut socket = account(&bot.with_key("other-key", "other-secret"), Upbit).unwrap();
+    let is_dialling = || running.actors().iter().any(|actor| actor.contains("/connection/guest"));
+    assert!(is_dialling());
+    rig.sim.reset_sockets(Upbit, Sockets::All);
+    socket.closing();
+    eventually("its connection ends", || !is_dialling());
+    assert_eq!(rig.sim.score(Upbit).dials, 1);
+}
+
+#[test]
 fn a_crash_of_the_relay_closes_its_bots_and_they_can_come_back() {
     let rig = quiet();
     let (running, bot) = serve(&rig, Binance, "");
