@@ -265,7 +265,7 @@ impl Rest {
     pub(crate) fn launch(&self, request: Request, signed: bool, mut grant: Grant) -> Flight {
         let (pipeline, key, now) =
             (self.pipeline.clone(), self.key.clone().filter(|_| signed), self.venue_time());
-        let rewrite = self.rewrite.clone();
+        let (rewrite, guest) = (self.rewrite.clone(), self.key.as_deref().is_some_and(KeySetup::is_guest));
         let token = self.token_in_hand().filter(|_| signed);
         let flight = actix_rt::spawn(async move {
             let mut wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
@@ -278,7 +278,7 @@ impl Rest {
             grant.sending();
             let result =
                 match pipeline.transport.send(request.method.clone(), &url, &request.headers, &wire).await {
-                    Ok(response) => pipeline.settle(grant, response, &request.path, &wire.secrets),
+                    Ok(response) => pipeline.settle_for(guest, grant, response, &request.path, &wire.secrets),
                     Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
                 };
             let (credential, error) =
@@ -361,6 +361,17 @@ impl Pipeline {
         what: &str,
         secrets: &[String],
     ) -> Result<Response, Setback> {
+        self.settle_for(false, grant, response, what, secrets)
+    }
+
+    fn settle_for(
+        &self,
+        guest: bool,
+        grant: Grant,
+        response: Response,
+        what: &str,
+        secrets: &[String],
+    ) -> Result<Response, Setback> {
         let (venue, status) = (self.setup.name, response.status());
         let verdict = self.setup.venue.classify(&response, self.ledger.venue_time());
         if let Some(date) = self.setup.profile.orders_without_ids.then(|| response.date()).flatten() {
@@ -377,7 +388,10 @@ impl Pipeline {
         };
         let setback =
             |error, passing| Err(Setback { error, passing, reply: Some(Box::new(response.clone())) });
-        let readings = self.setup.venue.readings(&response);
+        let mut readings = self.setup.venue.readings(&response);
+        // A guest's count may be another account's, so it must not lower the one that it shares with ours.
+        let can_fall = |unit: &str| self.setup.profile.limits.get(unit).is_some_and(|limit| limit.can_fall);
+        readings.retain(|reading| !(guest && reading.unit.is_some_and(can_fall)));
         let result = match verdict {
             Verdict::Throttled(mut throttle) => {
                 let header = response.header("retry-after").and_then(|value| value.trim().parse().ok());

@@ -102,6 +102,22 @@ fn a_listed_key_needs_trading_and_a_strangers_passes_on_its_own_signature() {
 }
 
 #[test]
+fn a_strangers_order_count_frees_none_of_ours() {
+    let rig = quiet();
+    rig.sim.set_limit(Binance, "orders_day", 10, crate::support::secs(86_400)).unwrap();
+    rig.sim.add_key(Binance, "other", "other-key", "other-secret");
+    let (_running, bot) = serve(&rig, Binance, "bots.order_wait = \"2s\"");
+    assert_eq!(bot.get("/api/v3/ping").status, 200);
+    let stranger = bot.with_key("other-key", "other-secret");
+    let placed = [&bot; 8].into_iter().chain([&stranger]).chain([&bot; 2]).filter(|bot| {
+        // A header is judged only after the store's next answer.
+        std::thread::sleep(ms(100));
+        order(bot, Binance, "0.001").status == 200
+    });
+    assert_eq!((placed.count(), rig.sim.score(Binance).throttled), (9, 0));
+}
+
+#[test]
 fn caps_and_halt_cover_bots_orders() {
     for (venue, cap) in [(Binance, "USDT = \"500\""), (Upbit, "KRW = \"500000\"")] {
         let rig = quiet();
