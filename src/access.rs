@@ -1,5 +1,8 @@
 //! Who may use the ports that Moorline opens. The gateways and the admin page ask the same rules.
 
+// Without either port, `[access]` is still read, so that one file serves every build.
+#![cfg_attr(not(any(feature = "gateway", feature = "dashboard")), allow(dead_code))]
+
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;

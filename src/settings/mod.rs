@@ -44,6 +44,7 @@ pub struct Settings {
     pub(crate) state_dir: PathBuf,
     #[cfg(feature = "redis")]
     pub(crate) shared: Option<shared::Shared>,
+    #[cfg_attr(not(any(feature = "gateway", feature = "dashboard")), allow(dead_code))]
     pub(crate) access: crate::access::Access,
     pub(crate) admin: Option<SocketAddr>,
     pub(crate) alerts: Option<crate::alerts::Webhook>,
