@@ -42,12 +42,16 @@ pub fn parse_decimal(text: &[u8]) -> Option<Decimal> {
 #[inline]
 fn append_digits(mut value: u128, text: &[u8]) -> Option<(u128, usize)> {
     let mut count = 0;
-    while let Some(digit @ 0..=9) = text.get(count).map(|byte| byte.wrapping_sub(b'0')) {
-        if value >> 124 != 0 {
-            return None;
+    // Eighteen digits at a time fit 64 bits, which are much quicker to multiply than 128.
+    for piece in text.chunks(18) {
+        let (mut part, mut shift, before) = (0_u64, 1_u64, count);
+        for digit in piece.iter().map(|byte| byte.wrapping_sub(b'0')).take_while(|digit| *digit <= 9) {
+            (part, shift, count) = (part * 10 + u64::from(digit), shift * 10, count + 1);
         }
-        value = value * 10 + u128::from(digit);
-        count += 1;
+        value = value.checked_mul(shift.into())?.checked_add(part.into())?;
+        if count - before < 18 {
+            break;
+        }
     }
     Some((value, count))
 }
@@ -86,7 +90,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded(256))]
         #[test]
-        fn agrees_with_rust_decimal(text in "-?[0-9]{1,14}(\\.[0-9]{1,14})?") {
+        fn agrees_with_rust_decimal(text in "-?[0-9]{1,14}(\\.[0-9]{1,14})?|[0-9]{17,22}\\.[0-9]{1,6}|0\\.[0-9]{17,28}") {
             prop_assert_eq!(parse_decimal(text.as_bytes()), Decimal::from_str_exact(&text).ok());
         }
     }

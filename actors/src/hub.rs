@@ -81,18 +81,25 @@ fn thread_error(error: std::io::Error) -> StoreError {
     StoreError(format!("a thread cannot be started: {error}"))
 }
 
+/// Our threads log to wherever the thread that started them does.
+pub(crate) fn start_thread(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<JoinHandle<()>> {
+    let logs =
+        tracing::dispatcher::get_default(|logs| Some(logs.clone()).filter(|logs| !logs.is::<NoSubscriber>()));
+    thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
+        let _logs = logs.as_ref().map(tracing::dispatcher::set_default);
+        body();
+    })
+}
+
 fn spawn(
     name: &str,
     body: impl AsyncFnOnce(oneshot::Receiver<()>) + Send + 'static,
 ) -> Result<Stoppable, StoreError> {
     let (stop, stopped) = oneshot::channel();
-    // Our threads log to wherever the thread that started them does.
-    let logs =
-        tracing::dispatcher::get_default(|logs| Some(logs.clone()).filter(|logs| !logs.is::<NoSubscriber>()));
-    let thread = thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
-        let _logs = logs.as_ref().map(tracing::dispatcher::set_default);
-        System::new().block_on(body(stopped));
-    });
+    let thread = start_thread(name, move || System::new().block_on(body(stopped)));
     Ok(Stoppable { stop: Some(stop), thread: thread.map_err(thread_error)? })
 }
 

@@ -35,6 +35,8 @@ pub struct Transaction<'a> {
 /// What differs between the hosts that share a store. The default suits a store on one host.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Viewpoint<'a> {
+    /// Whether the store is across a network, where an outage can last.
+    pub remote: bool,
     /// How far the clock of the stored times is ahead of ours, in microseconds.
     pub ahead: i64,
     /// The name of this host's address, if hosts have different ones.
@@ -124,7 +126,7 @@ impl<T: ?Sized> Clone for Worker<T> {
 impl<T: ?Sized + Send + 'static> Worker<T> {
     pub fn start(name: &str, mut value: Box<T>) -> std::io::Result<(Worker<T>, Finish)> {
         let (sender, jobs) = mpsc::channel::<Option<Job<T>>>();
-        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+        let thread = crate::hub::start_thread(name, move || {
             while let Ok(Some(job)) = jobs.recv() {
                 // A job that panics drops its reply, which its caller sees as an error.
                 let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(&mut *value)));

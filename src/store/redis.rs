@@ -136,7 +136,7 @@ impl RedisStore {
             Some((host, process)) if host == self.host => self.local.dir.is_alive(process),
             _ => heard(process),
         };
-        let viewpoint = Viewpoint { ahead: self.ahead, ip: self.ip.as_deref(), emptied };
+        let viewpoint = Viewpoint { remote: true, ahead: self.ahead, ip: self.ip.as_deref(), emptied };
         let (now, halted) = (self.clock().now(), is_halted(&self.local.dir.path));
         change(Transaction { record, now, process: &self.process, is_alive, halted, viewpoint })
     }

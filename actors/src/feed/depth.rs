@@ -13,7 +13,7 @@ const MOST_HELD: usize = 2000;
 pub(super) struct Depth {
     book: Option<Arc<Book>>,
     /// Differences that do not follow on from the book, by their first update id.
-    held: BTreeMap<u64, Box<BookDiff>>,
+    held: BTreeMap<u64, BookDiff>,
 }
 
 impl Depth {
@@ -29,9 +29,9 @@ impl Depth {
     }
 
     #[inline]
-    pub fn streamed(&mut self, diff: Box<BookDiff>, out: &mut Vec<Event>) {
-        if !self.apply(&diff, out) {
-            self.held.insert(diff.first, diff);
+    pub fn streamed(&mut self, diff: &BookDiff, out: &mut Vec<Event>) {
+        if !self.apply(diff, out) {
+            self.held.insert(diff.first, diff.clone());
             if self.held.len() > MOST_HELD {
                 self.held.pop_first();
             }

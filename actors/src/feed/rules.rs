@@ -210,11 +210,12 @@ impl FeedRules {
             (self.pool.socket_of(connection), matches!(what, Happening::Down | Happening::Refused(_)));
         match what {
             Happening::Items(mut items) => {
-                for item in items.drain(..) {
+                for item in &items {
                     let topic = item.topic();
                     let Some(socket) = socket else { break };
                     self.with(topic, now, |stream, out| stream.handle_item(item, socket, now, out));
                 }
+                items.clear();
                 return items;
             }
             Happening::Garbled => {

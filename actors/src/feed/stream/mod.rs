@@ -184,7 +184,7 @@ impl Stream {
     }
 
     #[inline]
-    pub fn handle_item(&mut self, item: Item, socket: u64, now: Time, out: &mut Vec<Event>) {
+    pub fn handle_item(&mut self, item: &Item, socket: u64, now: Time, out: &mut Vec<Event>) {
         if socket < self.first_trusted {
             return;
         }
@@ -195,30 +195,30 @@ impl Stream {
         }
         match (&mut self.assembly, item) {
             (Assembly::Trades(trades), Item::Event(Event::Trade(trade))) => {
-                trades.streamed(trade, socket, out)
+                trades.streamed(*trade, socket, out)
             }
-            (Assembly::Tape(tape), Item::Event(event)) => tape.streamed(event, socket, out),
+            (Assembly::Tape(tape), Item::Event(event)) => tape.streamed(event.clone(), socket, out),
             (Assembly::Trades(trades), Item::LastTrade(trade)) => {
                 trades.doubt(socket);
-                trades.streamed(trade, socket, out);
+                trades.streamed(*trade, socket, out);
             }
             (Assembly::Candles(candles), Item::Event(Event::Candle(candle))) => {
-                candles.streamed(candle, socket, out)
+                candles.streamed(candle.clone(), socket, out)
             }
             (Assembly::Depth(depth), Item::Diff(diff)) => {
                 // With our own reference gone, a book that no strategy still holds changes in place.
                 let earlier =
-                    self.latest.take_if(|(event, _)| depth.is_next(&diff) && sequence(event) < diff.last);
+                    self.latest.take_if(|(event, _)| depth.is_next(diff) && sequence(event) < diff.last);
                 drop(earlier);
                 depth.streamed(diff, out);
             }
             // One socket's messages are in order. Another's count only if they are newer.
             (Assembly::Whole, Item::Event(event))
                 if socket == self.latest_socket
-                    || self.latest.as_ref().is_none_or(|(last, _)| follows(&event, last)) =>
+                    || self.latest.as_ref().is_none_or(|(last, _)| follows(event, last)) =>
             {
                 self.latest_socket = socket;
-                out.push(event);
+                out.extend_from_slice(std::slice::from_ref(event));
             }
             _ => {}
         }
@@ -313,30 +313,38 @@ impl Stream {
             outboxes.changes.push((self.topic, self.state, state));
             self.state = state;
         }
-        for event in events.drain(..) {
-            if let (Event::Book(book), Some((Event::Book(last), _))) = (&event, &self.latest)
+        // An event is too large to move cheaply, so each is copied only to where it stays.
+        for event in events.iter() {
+            if let (Event::Book(book), Some((Event::Book(last), _))) = (event, &self.latest)
                 && last.source == Source::Rest
                 && book.sequence < last.sequence
             {
                 continue;
             }
-            self.subscribers.iter().for_each(|subscriber| outboxes.events[*subscriber].push(event.clone()));
+            for subscriber in &self.subscribers {
+                outboxes.events[*subscriber].extend_from_slice(std::slice::from_ref(event));
+            }
             self.warming.iter_mut().for_each(|(_, since)| since.push(event.clone()));
-            match &event {
+            match event {
                 Event::Feed(_) => {}
                 Event::Gap(_) => {
                     self.gaps += 1;
                     outboxes.gaps.push(self.topic);
                 }
                 _ => {
-                    if let Event::Trade(trade) = &event {
+                    if let Event::Trade(trade) = event {
                         self.sequence = self.sequence.max(Some(trade.sequence));
                     }
                     self.delivered += 1;
-                    self.latest = Some((event, now));
+                    match (event, &mut self.latest) {
+                        (Event::Trade(new), Some((Event::Trade(old), at))) => (*old, *at) = (*new, now),
+                        (Event::Quote(new), Some((Event::Quote(old), at))) => (*old, *at) = (*new, now),
+                        (_, latest) => *latest = Some((event.clone(), now)),
+                    }
                 }
             }
         }
+        events.clear();
         self.hole_since.is_some() && !self.fetching
     }
 }

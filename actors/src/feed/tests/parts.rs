@@ -138,7 +138,7 @@ proptest! {
             let (update, last) = (index as u64 + 1, index + 1 == steps.len());
             let (bids, asks) = (vec![changes[index]], Vec::new());
             let diff = BookDiff { symbol: "S0", first: update, last: update, bids, asks, time: EPOCH, received: EPOCH };
-            (0..copies + u8::from(last)).for_each(|_| depth.streamed(Box::new(diff.clone()), &mut out));
+            (0..copies + u8::from(last)).for_each(|_| depth.streamed(&diff, &mut out));
             if let Some(lag) = if last { Some(0) } else { snapshot } {
                 depth.fetched(book_after(&changes, (index + 1).saturating_sub(lag)), &mut out);
             }

@@ -170,7 +170,9 @@ impl Limiter {
         if !self.fits(call, round, now) {
             return Decision::Wait;
         }
-        if !self.has_credit(call, fresh, round, now) {
+        // Another host's store may be gone for hours. A cancel then goes if it fits what we last knew.
+        let cannot_wait = call.lane == Lane::Cancel && self.store.remote && self.is_cut_off(patience, now);
+        if !cannot_wait && !self.has_credit(call, fresh, round, now) {
             // Or it would give back one counter's credit each time that it asked for another's.
             for charge in &call.charges {
                 round.kept[charge.meter] = round.kept[charge.meter].max(self.cost(call, charge));

@@ -52,6 +52,7 @@ struct StoreLink {
     asked_at: Option<Time>,
     answered_at: Time,
     failed: bool,
+    remote: bool,
     due: Option<Time>,
     durable: bool,
 }

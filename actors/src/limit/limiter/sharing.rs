@@ -27,6 +27,7 @@ impl Limiter {
         if !self.announced_is_new {
             self.adopt(settlement.announced, now);
         }
+        self.store.remote = settlement.remote;
         (self.store.answered_at, self.halted) = (settlement.at, settlement.halted);
         self.processes = settlement.processes.max(1);
         self.judge(self.store.claims_made, now);
