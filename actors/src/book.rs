@@ -51,7 +51,12 @@ impl Levels {
 
     /// Sets a level, or removes it if its size is zero. `better` is how a better price compares.
     pub(crate) fn set(&mut self, level: Level, better: Ordering) {
-        let ahead = |other: &Level| other.price.cmp(&level.price) == better;
+        // A venue's prices nearly always have one scale, and whole numbers compare without a call.
+        let compare = |other: &Level| match other.price.scale() == level.price.scale() {
+            true => other.price.mantissa().cmp(&level.price.mantissa()),
+            false => other.price.cmp(&level.price),
+        };
+        let ahead = |other: &Level| compare(other) == better;
         let index = self.chunks.partition_point(|chunk| chunk.last().is_some_and(ahead));
         let index = index.min(self.chunks.len().saturating_sub(1));
         if self.chunks.is_empty() {
@@ -59,7 +64,7 @@ impl Levels {
         }
         let chunk = Arc::make_mut(&mut self.chunks[index]);
         let at = chunk.partition_point(ahead);
-        match (chunk.get(at).is_some_and(|found| found.price == level.price), level.size.is_zero()) {
+        match (chunk.get(at).is_some_and(|found| compare(found).is_eq()), level.size.is_zero()) {
             (true, true) => drop(chunk.remove(at)),
             (true, false) => chunk[at] = level,
             (false, false) => chunk.insert(at, level),
@@ -147,7 +152,7 @@ mod tests {
             let (mut levels, mut model) = (Levels::default(), BTreeMap::new());
             let mut copies = Vec::new();
             for (step, &(price, size)) in changes.iter().enumerate() {
-                let level = Level { price: Decimal::new(price, 1), size: size.into() };
+                let level = Level { price: Decimal::new(price, 1).normalize(), size: size.into() };
                 levels.set(level, Ordering::Greater);
                 if size == 0 { model.remove(&price) } else { model.insert(price, level) };
                 if step % 100 == 0 || step + 1 == changes.len() {

@@ -1,22 +1,42 @@
 //! Exact decimals from a venue's digits.
 
+use std::num::NonZeroU128;
+
 use rust_decimal::Decimal;
 
 /// Reads `-12.50` or `9.9E-7` exactly. `None` if it is no number or needs more than 96 bits.
-#[inline]
+#[inline(always)]
 pub fn parse_decimal(text: &[u8]) -> Option<Decimal> {
-    let (negative, digits) = match text {
-        [b'-', rest @ ..] => (true, rest),
-        _ => (false, text),
-    };
-    let (mut mantissa, whole) = append_digits(0, digits)?;
-    let (mut scale, mut rest) = (0_i64, &digits[whole..]);
-    if let [b'.', fraction @ ..] = rest {
-        let (value, count) = append_digits(mantissa, fraction)?;
-        (mantissa, scale, rest) = (value, count as i64, &fraction[count..]);
+    let digits = text.strip_prefix(b"-");
+    // The parts come back in registers. A `Decimal` would be written in quarters and read whole, which stalls.
+    let parts = parts(digits.unwrap_or(text))?.get();
+    let word = |index: u32| (parts >> (32 * index)) as u32;
+    Some(Decimal::from_parts(word(0), word(1), word(2), digits.is_some(), word(3) - 1))
+}
+
+/// The mantissa in the low 96 bits, and above it the scale plus one.
+fn parts(text: &[u8]) -> Option<NonZeroU128> {
+    let (mut mantissa, mut point, mut end) = (0_u128, None, text.len());
+    // Digits gather in 64 bits, which are much quicker to multiply than 128, for as long as they fit.
+    let (mut recent, mut shift) = (0_u64, 1_u64);
+    for (index, byte) in text.iter().enumerate() {
+        match byte.wrapping_sub(b'0') {
+            digit @ 0..=9 => (recent, shift) = (recent * 10 + u64::from(digit), shift * 10),
+            _ if *byte == b'.' && point.is_none() => point = Some(index),
+            _ => {
+                end = index;
+                break;
+            }
+        }
+        if shift == 10_u64.pow(18) {
+            mantissa = mantissa.checked_mul(shift.into())?.checked_add(recent.into())?;
+            (recent, shift) = (0, 1);
+        }
     }
-    match rest {
-        _ if whole == 0 && scale == 0 => return None,
+    mantissa = mantissa.checked_mul(shift.into())?.checked_add(recent.into())?;
+    let mut scale = point.map_or(0, |point| end - point - 1) as i64;
+    match &text[end..] {
+        _ if end == usize::from(point.is_some()) => return None,
         [] => {}
         [b'e' | b'E', exponent @ ..] => {
             scale -= i64::from(str::from_utf8(exponent).ok()?.parse::<i16>().ok()?)
@@ -34,26 +54,7 @@ pub fn parse_decimal(text: &[u8]) -> Option<Decimal> {
         }
         (mantissa, scale) = (mantissa / 10, scale - 1);
     }
-    let word = |index: u32| (mantissa >> (32 * index)) as u32;
-    Some(Decimal::from_parts(word(0), word(1), word(2), negative, scale as u32))
-}
-
-/// Appends the leading digits of `text` to `value`, and counts them.
-#[inline]
-fn append_digits(mut value: u128, text: &[u8]) -> Option<(u128, usize)> {
-    let mut count = 0;
-    // Eighteen digits at a time fit 64 bits, which are much quicker to multiply than 128.
-    for piece in text.chunks(18) {
-        let (mut part, mut shift, before) = (0_u64, 1_u64, count);
-        for digit in piece.iter().map(|byte| byte.wrapping_sub(b'0')).take_while(|digit| *digit <= 9) {
-            (part, shift, count) = (part * 10 + u64::from(digit), shift * 10, count + 1);
-        }
-        value = value.checked_mul(shift.into())?.checked_add(part.into())?;
-        if count - before < 18 {
-            break;
-        }
-    }
-    Some((value, count))
+    NonZeroU128::new(mantissa | (scale as u128 + 1) << 96)
 }
 
 #[cfg(test)]

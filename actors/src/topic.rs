@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -133,10 +134,18 @@ impl fmt::Display for Channel {
 }
 
 /// One channel of one symbol.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Topic {
     /// The kind of data.
     pub channel: Channel,
     /// The venue's own name for the instrument.
     pub symbol: &'static str,
+}
+
+impl Hash for Topic {
+    /// It is hashed for every message, and a symbol has few channels, so the symbol alone will do.
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.symbol.as_bytes());
+    }
 }

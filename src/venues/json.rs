@@ -66,16 +66,16 @@ impl<'a> Json<'a> {
         Json(Jiter::new(text))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decimal(&mut self) -> Result<Option<Decimal>, JiterError> {
-        match self.0.peek()? {
-            Peek::String => Ok(parse_decimal(self.0.known_bytes()?)),
-            peek if peek.is_num() => Ok(parse_decimal(self.0.known_number_bytes(peek)?)),
-            peek => self.0.known_skip(peek).map(|()| None),
-        }
+        Ok(parse_decimal(match self.0.peek()? {
+            Peek::String => self.0.known_bytes()?,
+            peek if peek.is_num() => self.0.known_number_bytes(peek)?,
+            peek => return self.0.known_skip(peek).map(|()| None),
+        }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn integer(&mut self) -> Result<Option<u64>, JiterError> {
         match self.0.peek()? {
             peek if peek.is_num() => match self.0.known_int(peek)? {
@@ -99,7 +99,7 @@ impl<'a> Json<'a> {
     }
 
     /// Empty for a value that is no string.
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self) -> Result<&[u8], JiterError> {
         match self.0.peek()? {
             Peek::String => self.0.known_bytes(),

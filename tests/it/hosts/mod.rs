@@ -40,6 +40,16 @@ fn settings(rig: &Rig, host: &str, shared: &str) -> Settings {
     Settings::parse(&toml).unwrap()
 }
 
+/// Sets a host's clock an hour back, by moving the boot time that its state directory keeps.
+fn put_clock_back(rig: &Rig, host: &str, shared: &str) {
+    Runtime::new(settings(rig, host, shared)).start().unwrap().stop();
+    let state = rusqlite::Connection::open(rig.folder().join(host).join("limits.db")).unwrap();
+    assert_eq!(
+        state.execute("UPDATE clock SET boot = boot - ?1, seen = seen - ?1", [3_600_000_000_i64]),
+        Ok(1)
+    );
+}
+
 fn ticker(variant: u64) -> Request {
     Request::get("/v1/ticker").param("markets", "KRW-BTC").param("variant", variant)
 }
@@ -109,9 +119,10 @@ fn rig() -> Rig {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn two_hosts_share_one_limit_and_keep_serving_while_redis_is_frozen_killed_and_restarted_empty() {
+fn two_hosts_with_different_clocks_share_one_limit_while_redis_is_frozen_killed_and_emptied() {
     let rig = rig();
     let mut redis = Redis::start(&rig, free_port(), "");
+    put_clock_back(&rig, "b", &redis.table());
     let hosts = ["a", "b"].map(|host| Host::start(settings(&rig, host, &redis.table())));
     let reach_three_quarters = || {
         let since = Instant::now();
@@ -177,6 +188,7 @@ fn a_ban_reaches_the_hosts_behind_that_address_and_outlives_redis() {
             running.client("test").0.permit("upbit", ticker(0)).wait().map(moorline::Permit::give_back);
         matches!(permit, Err(CallError::NotSent(NotSent::Deadline { retry_in })) if retry_in > secs(500))
     };
+    put_clock_back(&rig, "a", &office);
     let hosts = [start("a", &office), start("b", &office), start("c", &cloud), start("d", &redis.table())];
     hosts[0].client("test").0.permit("upbit", ticker(0)).wait().unwrap().report(Response::new(
         418,
