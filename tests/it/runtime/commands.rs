@@ -73,11 +73,12 @@ fn the_simulator_command_serves_watch() {
     });
 }
 
-/// Runs an example with the shipped settings file, moved to this simulator's port.
+/// Runs an example with the shipped settings file, moved to this simulator's port. Tests must not vie for
+/// the admin port, so it is off.
 fn run_example(rig: &Rig, name: &str) -> Process {
     let settings = include_str!("../../../config/sim.toml").replace("http://127.0.0.1:9000", &rig.sim.url());
     std::fs::create_dir_all(rig.folder().join("config")).unwrap();
-    std::fs::write(rig.folder().join("config/sim.toml"), settings).unwrap();
+    std::fs::write(rig.folder().join("config/sim.toml"), settings + "[admin]\nlisten = 'off'\n").unwrap();
     rig.spawn(&example(name), "")
 }
 

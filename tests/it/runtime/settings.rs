@@ -74,6 +74,15 @@ fn keys_go_over_plain_http_only_to_loopback_or_to_a_host_that_the_file_names() {
 }
 
 #[test]
+fn a_venue_with_one_socket_per_key_refuses_two_connections_with_the_reason() {
+    let found = problems("[venues.kiwoom]\nconnections = 2\ncredentials.main = { key = 'k', secret = 's' }");
+    assert!(
+        matches!(&found[..], [only] if only.contains("connections: ") && only.contains("one socket per key")),
+        "{found:?}"
+    );
+}
+
+#[test]
 fn no_message_quotes_a_secret() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(".env"), "GOOD=1\nSECRET=hunter2 'oops\n").unwrap();
