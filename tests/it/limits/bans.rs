@@ -9,7 +9,6 @@ use crate::support::secs;
 fn one_429_silences_every_caller_and_then_the_cancels_go_first() {
     let rig = Rig::new(distant());
     let (running, client) = ready(&rig, Venue::Binance, "");
-    eventually("the clock has been read twice", || calls_to(&rig, Venue::Binance, "/api/v3/time").len() >= 2);
     rig.sim.force_throttle(Venue::Binance, secs(3));
     client.request("binance", binance_order()).wait().unwrap_err();
     rig.sim.set_delay(ms(0), ms(0));

@@ -62,6 +62,10 @@ fn ready(rig: &Rig, venue: Venue, extra: &str) -> (Running, Client) {
     let running = rig.start(&rig.trading(venue, extra));
     let (client, _) = running.client("test");
     client.limits(venue.name()).wait().unwrap();
+    if venue == Venue::Binance {
+        // Or a fault that is meant for the test's own call could fall on the second reading.
+        eventually("the clock has been read twice", || calls_to(rig, venue, "/api/v3/time").len() >= 2);
+    }
     (running, client)
 }
 
