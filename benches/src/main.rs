@@ -4,6 +4,7 @@ mod child;
 mod feeds;
 mod ingest;
 mod limits;
+mod race;
 mod stats;
 mod venue;
 
