@@ -13,7 +13,7 @@ use crate::limit::{Caller, Lane};
 use crate::pipeline::Rest;
 use crate::reference::Directory;
 use crate::telemetry::Note;
-use crate::topic::Interval;
+use crate::topic::{Channel, Interval};
 
 /// The shares of each limit that staleness checks and fallback polls may use.
 const CHECK_SHARE: f64 = 0.1;
@@ -45,7 +45,8 @@ impl Fetcher {
         Ok(match *job {
             Job::Listed(ref topics) => {
                 let mut unlisted = Vec::new();
-                for topic in topics {
+                // A raw subscription is named in the venue's own words, not by a symbol.
+                for topic in topics.iter().filter(|topic| topic.channel != Channel::Raw) {
                     if let Err(error) = self.directory.find(topic.symbol).await? {
                         tracing::error!(event = "feed_failed", venue = self.rest.venue(), %error, "cannot subscribe");
                         let note = Note::FeedFailed {

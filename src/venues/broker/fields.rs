@@ -46,7 +46,8 @@ impl Fields for Value {
     }
 
     fn signed(&self, name: &str) -> Option<Decimal> {
-        let negative = self.text(name).starts_with('-') || self[name].as_i64().is_some_and(i64::is_negative);
+        let negative =
+            self.text(name).starts_with('-') || self[name].as_f64().is_some_and(f64::is_sign_negative);
         self.figure(name).map(|figure| if negative { (-figure).normalize() } else { figure })
     }
 

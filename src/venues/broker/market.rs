@@ -140,6 +140,22 @@ impl Tallies {
     }
 }
 
+/// Each symbol's volume as of its last trade on one socket.
+#[derive(Default)]
+pub(super) struct Volumes(HashMap<&'static str, Decimal>);
+
+impl Volumes {
+    /// Whether the volume has grown by more than this trade, so that others were not sent.
+    pub fn shows_a_hole(&mut self, symbol: &'static str, print: &Print) -> bool {
+        let before = self.0.insert(symbol, print.day.volume);
+        before.is_some_and(|before| print.day.volume > before.saturating_add(print.size))
+    }
+
+    pub fn retain(&mut self, is_wanted: impl Fn(&'static str) -> bool) {
+        self.0.retain(|symbol, _| is_wanted(symbol));
+    }
+}
+
 /// What every event of one message has in common.
 #[derive(Clone, Copy)]
 pub(super) struct Stamp {
@@ -221,7 +237,7 @@ impl<D: Dialect> MarketData for Broker<D> {
     }
 
     fn instrument(&self, symbol: &'static str) -> Result<Instrument, &'static str> {
-        let code = symbol.strip_prefix('Q').filter(|code| code.len() == 6).unwrap_or(symbol);
+        let code = symbol.strip_prefix(D::ETN_PREFIX).filter(|code| code.len() == 6).unwrap_or(symbol);
         let plausible = code.len() == 6
             && code.starts_with(|first: char| first.is_ascii_digit())
             && code.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -231,7 +247,7 @@ impl<D: Dialect> MarketData for Broker<D> {
     fn streams(&self, channel: Channel) -> bool {
         match channel {
             Channel::Candles(interval) => [Interval::MINUTE, Interval::DAY].contains(&interval),
-            _ => channel != Channel::Raw,
+            _ => true,
         }
     }
 

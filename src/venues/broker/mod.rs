@@ -7,6 +7,7 @@ mod market;
 mod notices;
 mod orders;
 mod raw;
+mod refusals;
 mod seoul;
 mod socket;
 
@@ -32,6 +33,7 @@ pub(super) use self::market::{Bar, Day, Ladder, Print};
 pub(super) use self::notices::{Notice, Step};
 pub(super) use self::orders::{Listing, Row, Ticket, side_from_code};
 pub(super) use self::raw::{Codes, Piece, parts};
+use self::refusals::NoticeRefusals;
 pub(super) use self::seoul::Seoul;
 use self::socket::Socket;
 pub(super) use self::socket::{Feed, Heard, Wording};
@@ -64,6 +66,8 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
     const NUMBER_WIDTH: usize;
     /// The settings that a credential may have beside the usual ones.
     const KEY_OPTIONS: &'static [&'static str] = &[];
+    /// What stands before an ETN's code in its symbol.
+    const ETN_PREFIX: &'static str = "";
 
     type Wording: Wording + 'static;
 
@@ -183,7 +187,7 @@ impl<D: Dialect> Venue for Broker<D> {
         // With the secret in it, a file with a wrong secret cannot borrow the token of one with the right one.
         let digest = Sha256::digest(format!("{}\n{}", app.key.expose_secret(), app.secret.expose_secret()));
         let fingerprint = hex::encode(&digest[..12]);
-        Ok(Arc::new(BrokerKey { broker: self.0.clone(), app, fingerprint, notice_failures: Arc::default() }))
+        Ok(Arc::new(BrokerKey { broker: self.0.clone(), app, fingerprint, refusals: Arc::default() }))
     }
 
     fn classify(&self, response: &Response, _: Timestamp) -> Verdict {
@@ -201,7 +205,7 @@ struct BrokerKey<D> {
     broker: Arc<Shared<D>>,
     app: AppKey,
     fingerprint: String,
-    notice_failures: Arc<std::sync::atomic::AtomicU32>,
+    refusals: Arc<Mutex<NoticeRefusals>>,
 }
 
 impl<D: Dialect> Key for BrokerKey<D> {
@@ -235,14 +239,14 @@ impl<D: Dialect> Login for BrokerKey<D> {
     }
 
     fn stream(&self, token: &str) -> Box<dyn Protocol> {
-        let (broker, failures) = (&self.broker, self.notice_failures.clone());
+        let (broker, refusals) = (&self.broker, self.refusals.clone());
         let wording = broker.dialect.wording(&self.app, token);
         Box::new(Socket::new(
             wording,
             broker.subscription_cap,
             self.streams_orders(),
             broker.tallies.clone(),
-            failures,
+            refusals,
         ))
     }
 
@@ -305,4 +309,10 @@ pub(super) fn flat_body(request: &Request) -> String {
 /// A symbol without the letter that accounts put before a stock's code.
 pub(super) fn plain(symbol: &str) -> &str {
     symbol.strip_prefix('A').filter(|code| code.len() == 6).unwrap_or(symbol)
+}
+
+/// A code alone, at brokers whose accounts mark stocks, ELWs and ETNs, and may add the exchange as in `_NX`.
+pub(super) fn bare(symbol: &str) -> &str {
+    let symbol = symbol.split_once('_').map_or(symbol, |(code, _)| code);
+    symbol.strip_prefix(['A', 'J', 'Q']).filter(|code| code.len() == 6).unwrap_or(symbol)
 }

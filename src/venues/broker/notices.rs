@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 use moorline_actors::OrderState;
 use moorline_actors::venue::{Item, intern};
 use rust_decimal::Decimal;
 
-use super::Ticket;
 use super::orders::order_id;
+use super::{Seoul, Ticket};
 
 /// Past this many orders, those with the lowest numbers are forgotten.
 const ORDERS_KEPT: usize = 10_000;
@@ -38,6 +39,8 @@ pub(in crate::venues) enum Step {
     Cancelled {
         size: Decimal,
     },
+    /// The exchange has refused a new order that the broker had taken.
+    Rejected,
     /// Something else, which the broker's list will show.
     Other,
 }
@@ -52,18 +55,30 @@ struct Story {
 }
 
 #[derive(Default)]
-pub(super) struct Stories(BTreeMap<u64, Story>);
+pub(super) struct Stories {
+    by_number: BTreeMap<u64, Story>,
+    /// Numbers come round again on another day.
+    day: Date,
+}
 
 impl Stories {
+    /// A notice may have been lost.
+    pub fn doubt(&mut self) {
+        self.by_number.values_mut().for_each(|story| story.whole = None);
+    }
+
     pub fn tell(&mut self, notice: Notice, width: usize, out: &mut Vec<Item>) {
         let Notice { number, ticket, step, time } = notice;
-        if self.0.len() >= ORDERS_KEPT {
-            self.0.pop_first();
+        if Seoul(time).day() > self.day {
+            *self = Stories { by_number: BTreeMap::new(), day: Seoul(time).day() };
+        }
+        if self.by_number.len() >= ORDERS_KEPT {
+            self.by_number.pop_first();
         }
         let fresh =
             || Story { whole: matches!(step, Step::Accepted).then(|| ticket.clone()), ..Story::default() };
-        let story = self.0.entry(number).or_insert_with(fresh);
-        // An acceptance after fills is a repeat, or the number has come round again on another day.
+        let story = self.by_number.entry(number).or_insert_with(fresh);
+        // An acceptance after fills is a repeat, or came late.
         if matches!(step, Step::Accepted) && !story.fills.is_empty() {
             *story = Story::default();
         }
@@ -75,7 +90,12 @@ impl Stories {
                 story.value = story.value.saturating_add(size.saturating_mul(*price));
             }
             Step::Cancelled { size } => cancelled = *size,
-            Step::Filled { .. } | Step::Other => story.whole = None,
+            Step::Rejected if story.fills.is_empty() => {
+                let report =
+                    ticket.report(order_id(number, width), OrderState::Rejected, Decimal::ZERO, None, time);
+                return out.push(Item::Report(Box::new(report)));
+            }
+            Step::Filled { .. } | Step::Rejected | Step::Other => story.whole = None,
         }
         let (id, cancels) = (order_id(number, width), matches!(step, Step::Cancelled { .. }));
         let terms = story.whole.as_ref().unwrap_or(&ticket);
@@ -92,6 +112,41 @@ impl Stories {
         }
         if !exact {
             out.push(Item::OrderChanged { symbol: intern(&ticket.symbol), id });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use moorline_actors::Side;
+
+    use super::*;
+
+    /// What the notice is taken to prove of the order's fills: their size and average price.
+    fn tell(stories: &mut Stories, step: Step, day: u8) -> Vec<(Decimal, Decimal)> {
+        let ticket = Ticket::new("005930", Side::Buy, Decimal::TEN, Some(120.into()));
+        let (time, mut out) = (format!("2027-01-{day:02}T01:00:00Z").parse().unwrap(), Vec::new());
+        stories.tell(Notice { number: 7, ticket, step, time }, 1, &mut out);
+        let totals = out
+            .iter()
+            .filter_map(|item| if let Item::Report(report) = item { report.fills.first() } else { None });
+        totals.map(|total| (total.size, total.price)).collect()
+    }
+
+    fn fill(size: i64, price: i64) -> Step {
+        Step::Filled { size: size.into(), price: price.into(), mark: price.to_string() }
+    }
+
+    #[test]
+    fn sums_prove_nothing_after_a_lost_message_or_on_another_day() {
+        for (loses, day) in [(true, 7), (false, 8)] {
+            let mut stories = Stories::default();
+            tell(&mut stories, Step::Accepted, 7);
+            assert_eq!(tell(&mut stories, fill(2, 100), 7), [(2.into(), 100.into())]);
+            if loses {
+                stories.doubt();
+            }
+            assert_eq!(tell(&mut stories, fill(2, 110), day), []);
         }
     }
 }

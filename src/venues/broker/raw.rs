@@ -1,10 +1,12 @@
-//! Registrations and messages that a broker's socket carries for other programs. Their topics are `CODE:KEY`.
+//! Registrations and messages that a broker's socket carries undecoded, for strategies and for other programs.
+//! Their topics are `CODE:KEY`.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use moorline_actors::Channel;
 use moorline_actors::relay::Raw;
 use moorline_actors::venue::{Decoded, Item, Topic};
+use moorline_actors::{Channel, Event, RawMessage};
 
 use super::Feed;
 
@@ -15,6 +17,11 @@ pub(in crate::venues) type Piece<'a> = &'a mut dyn FnMut(&str, Option<&str>, &[u
 pub(in crate::venues) trait Codes {
     /// The feed of ours that is this very registration, so that the two share one.
     fn feed(&self, code: &str, key: &str) -> Option<Feed>;
+
+    /// Whether asking for this is no danger to the socket.
+    fn allows(&self, _code: &str, _key: &str) -> bool {
+        true
+    }
 
     /// Cuts a message into one for each registration that it has data for.
     fn cut(&self, message: &[u8], each: Piece<'_>);
@@ -35,7 +42,11 @@ pub(super) fn hand_on(codes: &impl Codes, message: &[u8], wanted: &BTreeSet<Topi
             wanted_code == code
                 && (wanted_key.is_empty() || key.is_none_or(|key| key.trim() == wanted_key.trim()))
         };
-        let topics = raw().filter(|topic| is_for(parts(topic.symbol)));
-        out.items.extend(topics.map(|topic| Item::Raw(Box::new(Raw::news(topic.symbol, piece)))));
+        for Topic { symbol, .. } in raw().filter(|topic| is_for(parts(topic.symbol))) {
+            // The socket does not know who wants it. The gateway takes the first, and the feed the second.
+            let message = RawMessage { venue: out.venue, symbol, data: piece.into(), received: out.received };
+            out.items.push(Item::Raw(Box::new(Raw::news(symbol, piece))));
+            out.items.push(Item::Event(Event::Raw(Arc::new(message))));
+        }
     });
 }

@@ -4,18 +4,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
 
 use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Signal, Topic};
-use moorline_actors::{Channel, Source};
+use moorline_actors::{Channel, Event, Gap, Source};
+use parking_lot::Mutex;
 
-use super::market::{Stamp, Tallies};
+use super::market::{Stamp, Tallies, Volumes};
 use super::notices::Stories;
 use super::raw::{self, Codes, parts};
+use super::refusals::NoticeRefusals;
 use super::{Ladder, Notice, Print, Seoul};
-
-/// After this many sockets in a row have died on asking for notices, the market data goes on without them.
-const NOTICE_TRIES: u32 = 3;
 
 /// What can be registered for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,8 +88,9 @@ pub(super) struct Socket<W> {
     shared: BTreeMap<Topic, Slot>,
     asked: Option<Asked>,
     tallies: Tallies,
+    volumes: Volumes,
     stories: Stories,
-    notice_failures: Arc<AtomicU32>,
+    refusals: Arc<Mutex<NoticeRefusals>>,
 }
 
 impl<W: Wording> Socket<W> {
@@ -99,7 +99,7 @@ impl<W: Wording> Socket<W> {
         cap: usize,
         notices: bool,
         tallies: Tallies,
-        notice_failures: Arc<AtomicU32>,
+        refusals: Arc<Mutex<NoticeRefusals>>,
     ) -> Socket<W> {
         Socket {
             login: wording.login(),
@@ -110,8 +110,9 @@ impl<W: Wording> Socket<W> {
             shared: BTreeMap::new(),
             asked: None,
             tallies,
+            volumes: Volumes::default(),
             stories: Stories::default(),
-            notice_failures,
+            refusals,
         }
     }
 
@@ -137,12 +138,15 @@ impl<W: Wording> Socket<W> {
 
     fn has_room(&self, (feed, symbol): Slot) -> bool {
         if feed == Feed::Notices {
-            return self.notice_failures.load(Ordering::Relaxed) < NOTICE_TRIES;
+            return self.refusals.lock().may_ask(Instant::now());
         }
         let counted = |(feed, symbol): Slot| (symbol, (!W::CAP_COUNTS_SYMBOLS).then_some(feed));
         let market = self.held.iter().copied().filter(|(feed, _)| *feed != Feed::Notices);
-        (feed == Feed::Raw || self.wording.can_carry(symbol))
-            && market.chain([(feed, symbol)]).map(counted).collect::<BTreeSet<_>>().len() <= self.room
+        let possible = match (feed, parts(symbol)) {
+            (Feed::Raw, (code, key)) => self.wording.allows(code, key),
+            _ => self.wording.can_carry(symbol),
+        };
+        possible && market.chain([(feed, symbol)]).map(counted).collect::<BTreeSet<_>>().len() <= self.room
     }
 
     fn frames(&self, register: bool, slots: &[Slot]) -> Vec<String> {
@@ -199,6 +203,7 @@ impl<W: Wording> Protocol for Socket<W> {
 
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
         self.wanted.clone_from(wanted);
+        self.volumes.retain(|symbol| wanted.contains(&Topic { channel: Channel::Trades, symbol }));
         self.place_raw(asked);
         let unwanted: Vec<_> = asked.difference(wanted).copied().collect();
         let (command, slots) = match self.login.take() {
@@ -212,14 +217,18 @@ impl<W: Wording> Protocol for Socket<W> {
     }
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
-        let Socket { wording, held, wanted, asked, tallies, stories, notice_failures, .. } = self;
+        let Socket { wording, held, wanted, asked, tallies, volumes, stories, refusals, .. } = self;
         raw::hand_on(wording, message, wanted, out);
         let (venue, received) = (out.venue, out.received);
         let stamp = |symbol| Stamp { venue, symbol, received, source: Source::Stream };
-        wording.read(message, Seoul(received), &mut |heard| match heard {
+        let read = wording.read(message, Seoul(received), &mut |heard| match heard {
             Heard::Trade(symbol, print) => {
                 let Some(symbol) = out.symbol(symbol) else { return };
                 if wanted.contains(&Topic { channel: Channel::Trades, symbol }) {
+                    if volumes.shows_a_hole(symbol, &print) {
+                        let gap = Gap { venue, channel: Channel::Trades, symbol };
+                        out.items.push(Item::Event(Event::Gap(gap)));
+                    }
                     out.items.push(Item::Event(stamp(symbol).trade(&print, tallies)));
                 }
                 if wanted.contains(&Topic { channel: Channel::Ticker, symbol }) {
@@ -248,7 +257,7 @@ impl<W: Wording> Protocol for Socket<W> {
                 }
                 let Some(answered) = asked.take_if(|asked| asked.answers == 0) else { return };
                 if answered.is_for_notices() {
-                    notice_failures.store(0, Ordering::Relaxed);
+                    refusals.lock().handle_answer();
                 }
                 out.signals.push(match answered.refusal {
                     Some(reason) => {
@@ -258,19 +267,26 @@ impl<W: Wording> Protocol for Socket<W> {
                     None => Signal::Ack(answered.id),
                 });
             }
-        })
+        });
+        if read.is_err() {
+            // It may have held a fill. Trades get their gap from the error itself.
+            stories.doubt();
+            *volumes = Volumes::default();
+        }
+        read
     }
 }
 
 impl<W> Drop for Socket<W> {
     fn drop(&mut self) {
         if self.asked.as_ref().is_some_and(Asked::is_for_notices)
-            && self.notice_failures.fetch_add(1, Ordering::Relaxed) + 1 == NOTICE_TRIES
+            && let Some(pause) = self.refusals.lock().handle_death(Instant::now())
         {
             tracing::error!(
                 event = "notices_refused",
-                "the broker drops the socket whenever order notices are asked for, so orders are polled until a \
-                 restart; if this credential has an `hts_id`, check it"
+                minutes = pause.as_secs() / 60,
+                "the broker drops the socket whenever order notices are asked for, so orders are polled for a \
+                 while; if this credential has an `hts_id`, check it"
             );
         }
     }

@@ -1,4 +1,4 @@
-//! KIS's channels by their codes, for other programs.
+//! KIS's channels by their codes.
 
 use super::stream::{BOOK, KisWording, TRADES, text};
 use crate::venues::broker::{Codes, Feed, Piece};
@@ -47,6 +47,11 @@ impl Codes for KisWording {
             BOOK => Some(Feed::Book),
             _ => (code == self.notices.0 && key == self.notices.1).then_some(Feed::Notices),
         }
+    }
+
+    /// KIS drops a socket that names a wrong HTS ID.
+    fn allows(&self, code: &str, key: &str) -> bool {
+        !is_notice(code) || self.notices.1.is_empty() || key == self.notices.1
     }
 
     /// The cipher changes with each socket, so a piece is in the clear, with the flag that it came with.

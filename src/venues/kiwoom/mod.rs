@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use self::stream::KiwoomWording;
 use super::broker::{
-    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance,
-    flat_body, pages, plain, refusal, side_from_code,
+    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance, bare,
+    flat_body, pages, refusal, side_from_code,
 };
 use super::json::bad_reply;
 
@@ -62,6 +62,7 @@ impl Dialect for Kiwoom {
             "8001" | "8002" | "8011" | "8012" | "8020" | "8030" | "8040" | "8050" => {
                 Verdict::BadCredential(refusal)
             }
+            _ if status == 401 => Verdict::BadToken(refusal),
             _ if code == "1999" || status >= 500 => Verdict::Uncertain(refusal),
             _ => Verdict::Rejected(refusal),
         })
@@ -104,7 +105,7 @@ impl Dialect for Kiwoom {
     fn read_days(body: &Value) -> Vec<(&str, Day)> {
         body.rows("atn_stk_infr")
             .iter()
-            .filter_map(|row| Some((row.text("stk_cd"), Day::read(row, DAY)?)))
+            .filter_map(|row| Some((bare(row.text("stk_cd")), Day::read(row, DAY)?)))
             .collect()
     }
 
@@ -213,7 +214,7 @@ impl Dialect for Kiwoom {
                 exchange: exchange.into(),
                 ..Row::new(
                     row.whole("ord_no")?,
-                    Ticket::new(row.text("stk_cd"), side, row.figure("ord_qty")?, price),
+                    Ticket::new(bare(row.text("stk_cd")), side, row.figure("ord_qty")?, price),
                 )
             })
         };
@@ -233,7 +234,7 @@ impl Dialect for Kiwoom {
                 body.rows("acnt_evlt_remn_indv_tot").iter().filter(|row| !row.text("stk_cd").is_empty())
             {
                 balances.extend(balance(
-                    plain(row.text("stk_cd")),
+                    bare(row.text("stk_cd")),
                     row.figure("rmnd_qty")?,
                     row.figure("trde_able_qty")?,
                 ));

@@ -1,4 +1,4 @@
-//! Kiwoom's channels by their codes, for other programs.
+//! Kiwoom's channels by their codes.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Kiwoom;
 use crate::venues::broker::{
-    Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, parts,
+    Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, bare, parts,
     side_from_code,
 };
 use crate::venues::json::{need, undecodable};
@@ -46,10 +46,15 @@ fn notice(values: &Value, now: Seoul) -> Option<Option<Notice>> {
         ("접수", None) if values.figure("902") == Some(size) => Step::Accepted,
         ("접수", Some(_)) if cancels => return Some(None),
         ("확인", Some(_)) if cancels => Step::Cancelled { size },
+        ("거부", None) if !cancels => Step::Rejected,
         _ => Step::Other,
     };
-    let ticket =
-        Ticket::new(values.text("9001"), side_from_code(values.text("907"))?, size, values.figure("901"));
+    let ticket = Ticket::new(
+        bare(values.text("9001")),
+        side_from_code(values.text("907"))?,
+        size,
+        values.figure("901"),
+    );
     Some(Some(Notice {
         number: original.or(values.whole("9203"))?,
         ticket,

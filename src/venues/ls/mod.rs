@@ -18,8 +18,8 @@ use serde_json::{Map, Value, json};
 
 use self::stream::LsWording;
 use super::broker::{
-    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance,
-    pages, plain, refusal, side_from_code,
+    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance, bare,
+    pages, refusal, side_from_code,
 };
 use super::json::bad_reply;
 
@@ -35,6 +35,13 @@ type Markets = Arc<RwLock<HashMap<&'static str, bool>>>;
 pub(super) struct Ls {
     paper: bool,
     markets: Markets,
+}
+
+impl Ls {
+    /// An order's name for a symbol. Only paper needs the letter, which would be wrong for an ETN or an ELW.
+    fn issue(&self, symbol: &str) -> String {
+        format!("{}{symbol}", if self.paper { "A" } else { "" })
+    }
 }
 
 fn call(family: &str, code: &str) -> Request {
@@ -105,6 +112,7 @@ impl Dialect for Ls {
             _ if is_bad_token(code, message) => Verdict::BadToken(refusal),
             "IGW40011" | "IGW00215" => Verdict::Rejected(refusal),
             _ if code == "IGW00103" || status == 403 => Verdict::BadCredential(refusal),
+            _ if status == 401 => Verdict::BadToken(refusal),
             _ if status >= 500 || code.starts_with("IGW") => Verdict::Uncertain(refusal),
             _ if status == 200 && (numbered || SUCCESSES.contains(&code)) => Verdict::Success,
             _ => Verdict::Rejected(refusal),
@@ -234,7 +242,7 @@ impl Dialect for Ls {
 
     fn order_request(&self, ticket: &Ticket) -> Request {
         call("order", "CSPAT00601")
-            .param("IsuNo", format_args!("A{}", ticket.symbol))
+            .param("IsuNo", self.issue(&ticket.symbol))
             .param("OrdQty", ticket.size)
             .param("OrdPrc", ticket.price.unwrap_or_default())
             .param("BnsTpCode", if ticket.side == Side::Buy { 2 } else { 1 })
@@ -249,7 +257,7 @@ impl Dialect for Ls {
             .filter(|_| request.header_value("tr_cd") == Some("CSPAT00601"))?;
         let price = block.figure("OrdPrc").filter(|_| block.text("OrdprcPtnCode") == "00");
         Some(Ticket::new(
-            block.text("IsuNo"),
+            bare(block.text("IsuNo")),
             side_from_code(block.text("BnsTpCode"))?,
             block.figure("OrdQty")?,
             price,
@@ -263,7 +271,7 @@ impl Dialect for Ls {
     fn cancel_request(&self, row: &Row) -> Request {
         call("order", "CSPAT00801")
             .param("OrgOrdNo", row.number)
-            .param("IsuNo", format_args!("A{}", row.ticket.symbol))
+            .param("IsuNo", self.issue(&row.ticket.symbol))
             .param("OrdQty", row.open)
     }
 
@@ -289,7 +297,7 @@ impl Dialect for Ls {
                 clock: row.text("ordtime").into(),
                 ..Row::new(
                     row.whole("ordno")?,
-                    Ticket::new(row.text("expcode"), side, row.figure("qty")?, row.figure("price")),
+                    Ticket::new(bare(row.text("expcode")), side, row.figure("qty")?, row.figure("price")),
                 )
             })
         };
@@ -308,7 +316,7 @@ impl Dialect for Ls {
         let page = |body: &Value| {
             for row in body.rows("t0424OutBlock1") {
                 balances.extend(balance(
-                    plain(row.text("expcode")),
+                    bare(row.text("expcode")),
                     row.figure("janqty")?,
                     row.figure("mdposqt")?,
                 ));

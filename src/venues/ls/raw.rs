@@ -1,4 +1,4 @@
-//! LS's channels by their codes, for other programs.
+//! LS's channels by their codes.
 
 use serde_json::Value;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Ls, Markets, day, is_bad_token, ladder};
 use crate::venues::broker::{
-    Dialect, Feed, Fields, Heard, Notice, Print, Seoul, Step, Ticket, Wording, side_from_code,
+    Dialect, Feed, Fields, Heard, Notice, Print, Seoul, Step, Ticket, Wording, bare, side_from_code,
 };
 use crate::venues::json::{need, undecodable};
 
@@ -39,12 +39,13 @@ fn notice(code: &str, body: &Value, now: Seoul) -> Option<Notice> {
             mark: body.text("execno").into(),
         },
         "SC3" => Step::Cancelled { size: body.figure("canccnfqty")? },
+        "SC4" if body.whole("orgordno") == Some(0) => Step::Rejected,
         _ => Step::Other,
     };
     let number =
         body.whole("orgordno").filter(|original| *original > 0 && code != "SC1").or(body.whole("ordno"))?;
     let ticket = Ticket::new(
-        body.text(symbol),
+        bare(body.text(symbol)),
         side_from_code(body.text("bnstp"))?,
         body.figure("ordqty")?,
         body.figure(price),
@@ -111,7 +112,10 @@ impl Wording for LsWording {
             ("00000", _) => Heard::Ack,
             // The key is for the other of live and paper.
             ("10001", _) => Heard::Signal(Signal::BadCredential(reason())),
-            _ if is_bad_token(result, words) => Heard::Signal(Signal::BadToken),
+            // The socket's own code for a dead token is not known, and it would never be given another.
+            _ if is_bad_token(result, words) || ["token", "토큰"].iter().any(|word| words.contains(word)) => {
+                Heard::Signal(Signal::BadToken)
+            }
             _ => Heard::Declined(reason()),
         });
         Ok(())

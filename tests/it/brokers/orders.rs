@@ -1,6 +1,6 @@
 //! Orders without client ids, notices without fill ids, and lists in pages.
 
-use moorline::sim::{ACCOUNT, OrderFault, RestFault, Sockets, Venue};
+use moorline::sim::{ACCOUNT, Frame, OrderFault, RestFault, Sockets, Venue};
 use moorline::{
     CallError, Channel, Client, Decimal, Event, Events, FeedState, NewOrder, NotSent, OrderState, Running,
     Side, TimeInForce,
@@ -17,6 +17,7 @@ at_each_broker!(
     lists_are_read_to_their_last_page,
     a_refusal_is_final_and_what_cannot_be_sent_is_not,
     paper_trading_places_and_cancels,
+    an_order_that_the_exchange_refuses_later_is_rejected_and_a_refused_cancel_ends_nothing,
 );
 
 /// A runtime whose order notices are live.
@@ -156,6 +157,36 @@ fn a_refusal_is_final_and_what_cannot_be_sent_is_not(venue: Venue) {
         until_order(&mut events, &client.place(venue.name(), order), state);
     }
     assert_eq!(rig.sim.orders(venue).len(), 1);
+}
+
+/// A notice that the exchange has refused an order, or the cancel of the `original` one.
+fn refusal_notice(venue: Venue, number: &str, original: u64) -> Frame {
+    let (correction, kind) = if original > 0 { (2, "매수취소") } else { (0, "매수") };
+    Frame::Text(match venue {
+        Venue::Kis => format!(
+            "0|H0STCNI0|001|id^^{number}^{original}^02^{correction}^00^0^005930^10^60000^093015^1^1^1^01234^10^^^1^Y^^10^^^60000"
+        ),
+        Venue::Kiwoom => format!(
+            r#"{{"trnm":"REAL","data":[{{"type":"00","item":"","values":{{"9203":"{number}","904":"{original}","9001":"A005930_AL","913":"거부","905":"{kind}","907":"2","900":"10","901":"60000"}}}}]}}"#
+        ),
+        _ => format!(
+            r#"{{"header":{{"tr_cd":"SC4"}},"body":{{"ordno":"{number}","orgordno":"{original}","shtnIsuno":"Q005930","bnstp":"2","ordqty":"10","ordprc":"60000"}}}}"#
+        ),
+    })
+}
+
+fn an_order_that_the_exchange_refuses_later_is_rejected_and_a_refused_cancel_ends_nothing(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    let [(kept, kept_number), (refused, refused_number)] = [(); 2].map(|()| {
+        let id = client.place(venue.name(), resting(venue));
+        let number = until_order(&mut events, &id, OrderState::Open).0.venue_id.unwrap();
+        (id, number)
+    });
+    rig.sim.push_frame(venue, Sockets::All, refusal_notice(venue, "9999", kept_number.parse().unwrap()));
+    rig.sim.push_frame(venue, Sockets::All, refusal_notice(venue, &refused_number, 0));
+    until_order(&mut events, &refused, OrderState::Rejected);
+    assert_eq!(client.order(venue.name(), &kept).wait().unwrap().unwrap().state, OrderState::Open);
 }
 
 fn paper_trading_places_and_cancels(venue: Venue) {

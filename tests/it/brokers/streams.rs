@@ -9,6 +9,8 @@ use crate::support::{Rig, events_until, eventually, ms, secs};
 at_each_broker!(
     frames_of_1_4_and_12_records_give_17_trades_in_order_at_any_width,
     a_break_gives_one_gap,
+    trades_that_the_broker_leaves_out_are_a_gap,
+    any_channel_of_the_broker_can_be_had_raw,
     the_book_is_the_brokers_own,
     symbols_past_the_cap_are_polled_until_there_is_room,
     a_registration_that_the_broker_refuses_is_polled_and_the_rest_stream,
@@ -73,6 +75,85 @@ fn a_break_gives_one_gap(venue: Venue) {
         seen.extend(events_until(&mut events, "a trade", |event| matches!(event, Event::Trade(_))));
     }
     assert_eq!(seen.iter().filter(|event| matches!(event, Event::Gap(_))).count(), 1);
+}
+
+/// The name of the broker's trades of one symbol, and a message in which 7 of it trade.
+fn trade_frame(venue: Venue, volume: u32) -> (&'static str, String) {
+    match venue {
+        Venue::Kis => (
+            "H0STCNT0:005930",
+            format!("0|H0STCNT0|001|005930^093015^70100^2^100^0.14^0^1^1^1^0^0^7^{volume}^0^0^0^0^0^0^0^1"),
+        ),
+        Venue::Kiwoom => (
+            "0B:005930",
+            format!(
+                r#"{{"data":[{{"values":{{"20":"101502","10":"-68400","15":"+7","13":"{volume}"}},"type":"0B","item":"005930"}}],"trnm":"REAL"}}"#
+            ),
+        ),
+        _ => (
+            "S3_:005930",
+            format!(
+                r#"{{"header":{{"tr_cd":"S3_","tr_key":"005930"}},"body":{{"chetime":"101502","price":"68400","cvolume":"7","cgubun":"+","volume":"{volume}"}}}}"#
+            ),
+        ),
+    }
+}
+
+fn trades_that_the_broker_leaves_out_are_a_gap(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&settings(&rig, venue, ""));
+    let (client, mut events) = running.client("test");
+    client.subscribe(venue.name(), Channel::Trades, [SAMSUNG]);
+    until_feed(&mut events, FeedState::Live);
+    // The last begins a new day.
+    for (volume, gaps) in [(100, 0), (107, 0), (115, 1), (122, 0), (7, 0)] {
+        rig.sim.push_frame(venue, Sockets::All, Frame::Text(trade_frame(venue, volume).1));
+        let seen = events_until(&mut events, "a trade", |event| matches!(event, Event::Trade(_)));
+        assert_eq!(seen.iter().filter(|event| matches!(event, Event::Gap(_))).count(), gaps, "{volume}");
+    }
+}
+
+fn any_channel_of_the_broker_can_be_had_raw(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&settings(&rig, venue, ""));
+    let (client, mut events) = running.client("test");
+    let (name, frame) = trade_frame(venue, 100);
+    client.subscribe(venue.name(), Channel::Trades, [SAMSUNG]);
+    until_feed(&mut events, FeedState::Live);
+    client.subscribe(venue.name(), Channel::Raw, [name]);
+    until_feed(&mut events, FeedState::Live);
+    assert_eq!(topics(&rig, venue).len(), 1);
+    // The second has a volume that we cannot read.
+    for sent in [frame.clone(), frame.replace("^7^100", "^7^many").replace("\"100\"", "\"many\"")] {
+        rig.sim.push_frame(venue, Sockets::All, Frame::Text(sent.clone()));
+        let seen = events_until(&mut events, "the message", |event| matches!(event, Event::Raw(_)));
+        let Some(Event::Raw(raw)) = seen.last() else { unreachable!() };
+        assert_eq!((raw.symbol, &*String::from_utf8_lossy(&raw.data)), (name, &*sent));
+    }
+}
+
+#[test]
+fn a_raw_subscription_to_anothers_notices_does_not_cost_the_kis_socket() {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&settings(&rig, Venue::Kis, ""));
+    let (client, _events) = running.client("test");
+    client.subscribe("kis", Channel::Raw, ["H0STCNI0:mistyped", "H0UNCNT0:005930"]);
+    until_topics(&rig, Venue::Kis, 1);
+    eventually("the refusal", || !rig.logs.lines("not_streamed").is_empty());
+    assert_eq!(rig.sim.score(Venue::Kis).dials, 1);
+}
+
+#[test]
+fn an_ls_socket_whose_token_is_refused_in_unknown_words_is_dialled_again() {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&settings(&rig, Venue::Ls, ""));
+    let (client, mut events) = running.client("test");
+    client.subscribe("ls", Channel::Trades, [SAMSUNG]);
+    until_feed(&mut events, FeedState::Live);
+    let refusal = r#"{"header":{"tr_type":"3","rsp_cd":"10009","rsp_msg":"토큰을 확인하세요"},"body":null}"#;
+    rig.sim.push_frame(Venue::Ls, Sockets::All, Frame::Text(refusal.into()));
+    eventually("a second socket", || rig.sim.score(Venue::Ls).dials == 2);
+    assert_eq!(rig.sim.score(Venue::Ls).token_requests, 2);
 }
 
 fn the_book_is_the_brokers_own(venue: Venue) {
