@@ -1,4 +1,4 @@
-//! Prints trades. Start `moorline sim`, and then `cargo run --example hello`.
+//! Prints trades. Run `moorline init sim`, start `moorline sim`, and then `cargo run --example hello`.
 use moorline::prelude::*;
 
 struct Hello;
@@ -14,5 +14,5 @@ impl Strategy for Hello {
 }
 
 fn main() -> Result<(), Error> {
-    Runtime::from_file("config/sim.toml")?.strategy("hello", || Hello).run()
+    Runtime::from_file("moorline.toml")?.strategy("hello", || Hello).run()
 }

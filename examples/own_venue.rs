@@ -1,7 +1,7 @@
 //! A venue of your own, with typed quotes that are streamed, and polled when the stream fails.
 //!
 //! It speaks a little of Binance's protocol, so that the simulator can play it. Start `moorline sim`, write
-//! `[venues.tiny]` in a file, and run `cargo run --example own_venue -- FILE`.
+//! `[venues.tiny]` in moorline.toml, and run `cargo run --example own_venue`.
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -119,7 +119,6 @@ impl Strategy for Printer {
 }
 
 fn main() -> Result<(), Error> {
-    let file = std::env::args().nth(1).unwrap_or_else(|| "moorline.toml".into());
     let tiny = Kind::new("tiny", PROFILE, |_, _| Ok(Arc::new(Tiny)));
-    Runtime::new(Settings::load_with(file, &[tiny])?).strategy("printer", || Printer).run()
+    Runtime::new(Settings::load_with("moorline.toml", &[tiny])?).strategy("printer", || Printer).run()
 }

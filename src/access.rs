@@ -48,6 +48,7 @@ pub(crate) enum Denied {
     Token,
 }
 
+#[cfg(any(feature = "gateway", feature = "dashboard"))]
 impl<'a> Visitor<'a> {
     /// `token` is the one from the path, if there was one. See [`take_prefix`].
     pub fn of(request: &'a actix_web::HttpRequest, token: Option<&'a str>) -> Visitor<'a> {

@@ -8,6 +8,8 @@
 //!
 //! A strategy acts through its [`Context`], which has all the methods of [`Client`]. A plain actix actor
 //! does the same by messages, through [`port`].
+//!
+//! The cargo features `cli`, `sim`, `dashboard`, `gateway` and `redis` are on by default, and each can be left out.
 
 mod access;
 #[cfg(feature = "dashboard")]

@@ -2,9 +2,10 @@
 
 mod check;
 mod demo;
+mod halt;
+mod init;
 mod orders;
 mod output;
-mod run;
 mod simulate;
 mod status;
 mod watch;
@@ -16,9 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::signals::Signals;
-use crate::{
-    CallError, Error, FeedError, Running, Runtime, Settings, SettingsError, StoreError, store, venues,
-};
+use crate::{CallError, Error, FeedError, Running, Runtime, Settings, SettingsError, StoreError};
 
 const DEFAULT_FILE: &str = "moorline.toml";
 
@@ -43,7 +42,7 @@ enum Command {
     },
     /// Write a commented starter file
     Init {
-        /// The kinds of venue to put in it
+        /// The kinds of venue to put in it, or `sim` for a file that uses the simulator
         #[arg(required = true, value_name = "VENUE")]
         venues: Vec<String>,
     },
@@ -145,15 +144,18 @@ async fn run(command: Command, file: SettingsFile) -> Outcome {
     let mut signals = Signals::listen()?;
     match command {
         Command::Demo { seconds } => demo::run(seconds, signals).await,
-        Command::Init { venues } => init(&file, &venues),
+        Command::Init { venues } => init::run(&file, &venues),
         Command::Check { connect } => unless_interrupted(&mut signals, check::run(&file, connect)).await,
-        Command::Run => run::run(&file, signals).await,
+        Command::Run => {
+            Runtime::from_file(file.path())?.start()?.stop_after(signals).await?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Watch(watch) => watch.run(&file, signals).await,
         Command::Status(status) => unless_interrupted(&mut signals, status.run(&file)).await,
         Command::Order(order) => order.run(&file, signals).await,
         Command::Balances(at) => at.balances(&file, signals).await,
-        Command::Halt => halt(&file, true),
-        Command::Resume => halt(&file, false),
+        Command::Halt => halt::set(&file, true),
+        Command::Resume => halt::set(&file, false),
         Command::Sim(simulate) => simulate.run(signals).await,
     }
 }
@@ -163,36 +165,4 @@ async fn unless_interrupted(signals: &mut Signals, work: impl Future<Output = Ou
         outcome = work => outcome,
         () = signals.next() => Err(Failure::Other("interrupted".into())),
     }
-}
-
-fn init(file: &SettingsFile, names: &[String]) -> Outcome {
-    let mut starters = Vec::new();
-    for name in names {
-        let unknown = || {
-            Failure::Other(format!("{name:?} is not a kind of venue; use one of: {}", venues::kind_names()))
-        };
-        let starter = venues::kind(name).ok_or_else(unknown)?.starter;
-        starters.extend(Some(starter).filter(|starter| !starters.contains(starter)));
-    }
-    let path = file.path();
-    let written = std::fs::File::create_new(&path)
-        .and_then(|mut file| io::Write::write_all(&mut file, starters.join("\n").as_bytes()));
-    written.map_err(|error| match error.kind() {
-        io::ErrorKind::AlreadyExists => Failure::Other(format!(
-            "{} exists already; move it away, or name another with -c",
-            path.display()
-        )),
-        _ => Failure::Other(format!("cannot write {}: {error}", path.display())),
-    })?;
-    output::say(format_args!("Wrote {}. Edit it, and then run `moorline check`.", path.display()))
-}
-
-fn halt(file: &SettingsFile, halted: bool) -> Outcome {
-    let default = crate::settings::default_state_dir().filter(|_| file.is_absent());
-    let state_dir = default.map_or_else(|| Settings::state_dir_of(&file.path()), Ok)?;
-    store::set_halted(&state_dir, halted)?;
-    // A running process acts on what it has read of the state for up to a tenth of a second.
-    std::thread::sleep(std::time::Duration::from_millis(200));
-    let news = if halted { "halted; cancels still go" } else { "allowed again" };
-    output::say(format_args!("New orders of every process that uses {} are {news}.", state_dir.display()))
 }

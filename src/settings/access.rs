@@ -41,7 +41,7 @@ pub(super) fn listen_address(
     text: &str,
     access: &Access,
 ) -> Option<SocketAddr> {
-    let Ok(address) = text.replacen("localhost:", "127.0.0.1:", 1).parse() else {
+    let Ok(address) = text.to_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse() else {
         table.problem(key, format_args!("{text:?} is not an address and port, such as \"127.0.0.1:8101\""));
         return None;
     };

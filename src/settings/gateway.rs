@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use super::access::listen_address;
-use super::table::Table;
+use super::table::{TENTH, Table};
 use crate::access::Access;
 use crate::gateway::{GatewaySettings, names};
 use crate::venues;
 
-const TENTH: Duration = Duration::from_millis(100);
 const HALF_MINUTE: Duration = Duration::from_secs(30);
 const TEN_MINUTES: Duration = Duration::from_secs(600);
 const LONGEST_ORDER_WAIT: Duration = Duration::from_secs(5);

@@ -6,12 +6,11 @@ use std::time::Duration;
 use url::Url;
 
 use super::access::listen_address;
-use super::table::{Table, hint};
+use super::table::{DAY, Table, hint};
 use crate::access::Access;
 use crate::alerts::{Format, Webhook};
 
 pub(super) const DEFAULT_ADMIN: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9180));
-const DAY: Duration = Duration::from_secs(86_400);
 
 /// Where the admin port listens, unless it is off.
 pub(super) fn admin(
@@ -55,7 +54,7 @@ pub(super) fn alerts(mut table: Table<'_>) -> Option<Webhook> {
         _ => "json",
     };
     let (has_chat, chat_id) = (table.has("chat_id"), table.text("chat_id").unwrap_or_default());
-    let format = match table.text("format").as_deref().unwrap_or(usual) {
+    let format = match table.text("format").map(|name| name.to_lowercase()).as_deref().unwrap_or(usual) {
         "json" => Format::Json,
         "slack" => Format::Slack,
         "discord" => Format::Discord,

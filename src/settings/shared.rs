@@ -1,7 +1,5 @@
 //! The `[shared]` table: one limit over several hosts.
 
-use std::path::Path;
-
 use redis::{Client, TlsCertificates};
 
 use super::table::Table;
@@ -14,16 +12,16 @@ pub(crate) struct Shared {
     pub ip: Option<String>,
 }
 
-pub(super) fn read(mut table: Table<'_>, folder: &Path) -> Option<Shared> {
+pub(super) fn read(mut table: Table<'_>) -> Option<Shared> {
     let has_redis = table.has("redis");
-    let (url, ip, ca_file) = (table.text("redis"), table.text("ip"), table.text("ca_file"));
+    let (url, ip, ca_file) = (table.text("redis"), table.text("ip"), table.path("ca_file"));
     if !has_redis && (ip.is_some() || ca_file.is_some()) {
         table.problem("redis", "missing; add redis = \"redis://HOST:6379\", or remove [shared]");
     }
     if ip.as_ref().is_some_and(|name| name.is_empty() || name.contains('/')) {
         table.problem("ip", "write a name without `/`, the same on every host behind that address");
     }
-    let client = match ca_file.map(|path| std::fs::read(folder.join(path))) {
+    let client = match ca_file.map(std::fs::read) {
         None => Client::open(url?),
         Some(Ok(roots)) => {
             Client::build_with_tls(url?, TlsCertificates { client_tls: None, root_cert: Some(roots) })

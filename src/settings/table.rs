@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use config::{Map, Value, ValueKind};
@@ -13,15 +14,21 @@ use secrecy::SecretString;
 
 use super::variables::Variables;
 
+pub(super) const TENTH: Duration = Duration::from_millis(100);
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const DAY: Duration = Duration::from_secs(86_400);
+
 /// What all the tables of a file share.
 pub(super) struct Reading {
     pub variables: Variables,
+    /// Where relative paths begin.
+    pub folder: PathBuf,
     pub problems: RefCell<Vec<String>>,
 }
 
 /// Whatever has not been taken from it when it is dropped is reported as unknown.
 pub(super) struct Table<'a> {
-    pub path: String,
+    path: String,
     entries: Vec<(String, Value)>,
     known: Vec<&'static str>,
     reading: &'a Reading,
@@ -36,6 +43,15 @@ fn describe(kind: &ValueKind) -> &'static str {
         ValueKind::Array(_) => "a list",
         _ => "a whole number",
     }
+}
+
+/// A bound as one would write it in the file.
+fn in_one_unit(span: &Duration) -> String {
+    let millis = span.as_millis();
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let whole = units.into_iter().find(|(unit, _)| millis.is_multiple_of(*unit) && millis >= *unit);
+    let (unit, name) = whole.unwrap_or((1, "ms"));
+    format!("{}{name}", millis / unit)
 }
 
 /// Says which of `choices` was probably meant, or else lists them.
@@ -73,6 +89,16 @@ impl<'a> Table<'a> {
         self.reading.problems.borrow_mut().push(format!("{}: {what}", self.path_to(key).escape_debug()));
     }
 
+    /// Checks the name that the user gave this table, and blames `key`.
+    pub fn check_name(&self, key: &str, name: &str) {
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') {
+            self.problem(
+                key,
+                format_args!("{name:?} is not a usable name; use letters, digits, `-` and `_`"),
+            );
+        }
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.entries.iter().any(|(name, _)| name.eq_ignore_ascii_case(key))
     }
@@ -105,6 +131,42 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Text for which an empty value, as from a variable that was left blank, would pass unnoticed.
+    pub fn filled_text(&mut self, key: &'static str) -> Option<String> {
+        let text = self.text(key)?;
+        if text.is_empty() {
+            self.problem(key, "it is empty; give it a value");
+        }
+        Some(text).filter(|text| !text.is_empty())
+    }
+
+    pub fn path(&mut self, key: &'static str) -> Option<PathBuf> {
+        let text = self.filled_text(key)?;
+        self.resolve(&text).map_err(|problem| self.problem(key, problem)).ok()
+    }
+
+    /// A path begins at the settings file, or with `~` at the user's home.
+    pub fn resolve(&self, path: &str) -> Result<PathBuf, &'static str> {
+        // In double quotes, "C:\temp\new" holds a tab and a line break.
+        if path.contains(char::is_control) {
+            return Err("it holds a tab or a line break; a path with `\\` goes in single quotes");
+        }
+        Ok(match Path::new(path).strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => self.reading.folder.join(path),
+        })
+    }
+
+    /// Refuses a key that this build cannot honour. True if it is there.
+    #[cfg(not(all(feature = "gateway", feature = "redis")))]
+    pub fn needs_feature(&mut self, key: &'static str, feature: &str) -> bool {
+        let given = self.take(key).is_some();
+        if given {
+            self.problem(key, format_args!("build with the cargo feature `{feature}` for this"));
+        }
+        given
+    }
+
     /// A list of texts; empty if there is none.
     pub fn texts(&mut self, key: &'static str) -> Vec<String> {
         const WANTED: &str = "a list of texts in quotes, such as [\"a\", \"b\"]";
@@ -126,9 +188,13 @@ impl<'a> Table<'a> {
                 format_args!("missing; add {key} = \"${{NAME}}\" and put NAME in the environment or in .env"),
             );
         }
-        let text = self.text(key)?;
-        if text.is_empty() {
-            self.problem(key, "it is empty; give the value that the venue issued");
+        let text = self.filled_text(key)?;
+        // A private key in PEM has spaces and lines of its own.
+        if !text.contains("-----BEGIN") && !text.chars().all(|c| c.is_ascii_graphic()) {
+            self.problem(
+                key,
+                "it holds a space, a line break or a character that no key has; paste it again",
+            );
         }
         Some(text.into())
     }
@@ -191,10 +257,10 @@ impl<'a> Table<'a> {
         let value = parsed
             .map_err(|_| self.problem(key, format_args!("{text:?} is not a duration; write {WANTED}")))
             .ok()?;
-        self.within(key, value, &range, |duration| humantime::format_duration(*duration))
+        self.within(key, value, &range, in_one_unit)
     }
 
-    fn table_from(&self, key: &str, kind: Option<ValueKind>) -> Table<'a> {
+    pub fn table_from(&self, key: &str, kind: Option<ValueKind>) -> Table<'a> {
         let entries = match kind {
             Some(ValueKind::Table(entries)) => Some(entries),
             Some(other) => self.wrong(key, &other, &format!("a table, [{}]", self.path_to(key))),
@@ -285,7 +351,7 @@ impl<'a> Table<'a> {
             ValueKind::I64(value) => value.into(),
             ValueKind::U64(value) => value.into(),
             ValueKind::Float(value) => value.into(),
-            ValueKind::String(text) => self.expand(key, &text).into(),
+            ValueKind::String(text) => self.expand(key, text.trim()).into(),
             ValueKind::Array(items) => items.into_iter().map(|item| self.json(key, item.kind)).collect(),
             ValueKind::Table(entries) => entries
                 .into_iter()

@@ -94,6 +94,20 @@ pub(crate) fn is_halted(path: &Path) -> bool {
     path.join("halt").try_exists().unwrap_or(true)
 }
 
+/// Whether any process that uses the directory is running.
+#[cfg(feature = "cli")]
+pub(crate) fn is_in_use(path: &Path) -> bool {
+    fs::read_dir(path.join("processes")).into_iter().flatten().flatten().any(|entry| is_held(&entry.path()))
+}
+
+/// Whether the process whose file this is still runs.
+fn is_held(file: &Path) -> bool {
+    match File::open(file) {
+        Ok(file) => file.try_lock_shared().is_err(),
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
+}
+
 pub(crate) fn open(path: &Path) -> Result<(SqliteStore, SqliteJournal), StoreError> {
     let io_error = |error| unwritable(path, error);
     create_private_dir(&path.join("processes")).map_err(io_error)?;
@@ -132,11 +146,7 @@ pub(crate) fn open(path: &Path) -> Result<(SqliteStore, SqliteJournal), StoreErr
 
 impl StateDir {
     fn is_alive(&self, process: &str) -> bool {
-        process == self.process
-            || match File::open(self.path.join("processes").join(process)) {
-                Ok(file) => file.try_lock_shared().is_err(),
-                Err(error) => error.kind() != io::ErrorKind::NotFound,
-            }
+        process == self.process || is_held(&self.path.join("processes").join(process))
     }
 
     fn error(&self, error: &rusqlite::Error) -> StoreError {

@@ -44,6 +44,34 @@ fn init_writes_a_file_that_check_accepts_and_never_overwrites_one() {
 }
 
 #[test]
+fn init_sim_writes_a_file_that_names_no_address_but_the_simulators() {
+    let rig = Rig::new(Sim::builder().quiet());
+    assert_eq!(rig.command("init sim kis").wait(), Some(1), "it would mix made-up venues and real ones");
+    assert_eq!(rig.command("init Sim").wait(), Some(0));
+    let mut check = rig.command("check");
+    assert_eq!(check.wait(), Some(0));
+    let printed = check.stdout();
+    let addresses: Vec<_> = printed.split_whitespace().filter(|word| word.contains("://")).collect();
+    assert_eq!(addresses, ["http://127.0.0.1:9000"; 2]);
+}
+
+#[test]
+fn a_halt_that_reaches_no_running_process_says_so() {
+    let rig = Rig::new(Sim::builder().quiet());
+    let running = rig.start(&rig.public(Venue::Upbit, ""));
+    std::fs::write(rig.folder().join("other.toml"), "state_dir = 'elsewhere'").unwrap();
+    let warns = |arguments| {
+        let mut halt = rig.command(arguments);
+        assert_eq!(halt.wait(), Some(0));
+        halt.stderr().contains("no process is running")
+    };
+    assert!(warns("halt -c other.toml"));
+    assert!(!warns("halt"));
+    running.stop();
+    assert!(warns("halt"));
+}
+
+#[test]
 fn check_contacts_the_venue_only_when_asked_and_then_tries_each_key() {
     let rig =
         Rig::new(Sim::builder().quiet().limit(Venue::Binance, "weight", 1234, crate::support::secs(60)));
@@ -78,7 +106,9 @@ fn the_simulator_command_serves_watch() {
 fn run_example(rig: &Rig, name: &str) -> Process {
     let settings = include_str!("../../../config/sim.toml").replace("http://127.0.0.1:9000", &rig.sim.url());
     std::fs::create_dir_all(rig.folder().join("config")).unwrap();
-    std::fs::write(rig.folder().join("config/sim.toml"), settings + "[admin]\nlisten = 'off'\n").unwrap();
+    for file in ["config/sim.toml", "moorline.toml"] {
+        std::fs::write(rig.folder().join(file), format!("{settings}[admin]\nlisten = 'off'\n")).unwrap();
+    }
     rig.spawn(&example(name), "")
 }
 

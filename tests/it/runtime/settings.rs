@@ -140,3 +140,82 @@ fn a_strategys_own_settings_are_as_strict_and_keep_the_runtime_from_starting() {
         assert!(error.contains(part), "{part} in {error}");
     }
 }
+
+/// Loads settings whose one strategy has the symbol `${MOORLINE_TEST_SYMBOL}`, beside this `.env`.
+fn symbol_from(env: impl AsRef<[u8]>) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let toml = "[venues.upbit]\n[strategies.own]\nsymbols = [' ${MOORLINE_TEST_SYMBOL} ']\nlevels = 2";
+    std::fs::write(folder.path().join("bot.toml"), utf16(toml)).unwrap();
+    std::fs::write(folder.path().join(".env"), env).unwrap();
+    let settings = Settings::load(folder.path().join("bot.toml")).map_err(|error| error.to_string())?;
+    Ok(settings.strategy::<Own>("own").unwrap().symbols.remove(0))
+}
+
+/// What Windows PowerShell's `>` writes.
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn a_variable_is_read_as_it_is_written_or_refused_with_the_cause() {
+    assert_eq!(symbol_from(utf16("MOORLINE_TEST_SYMBOL=abc")).as_deref(), Ok("abc"));
+    for (env, expected) in [
+        ("NAME=abc ", "abc"),
+        ("OTHER=1\rNAME=abc\rLAST=2", "abc"),
+        ("export NAME=\"abc\n\" # pasted", "abc"),
+        ("OTHER=\"$HOME\"\nNAME='pa$word'", "pa$word"),
+        ("NAME=pa\\$word", "pa$word"),
+        ("NAME='C:\\new'", "C:\\new"),
+    ] {
+        assert_eq!(
+            symbol_from(env.replace("NAME", "MOORLINE_TEST_SYMBOL")).as_deref(),
+            Ok(expected),
+            "{env}"
+        );
+    }
+    for (env, cause) in [
+        ("NAME=pa$word", "holds a `$`"),
+        ("NAME=\"pa$word\"", "holds a `$`"),
+        ("# keys\n\nNAME=C:\\Users", "line 3 is not NAME=value"),
+        ("NAME=first\nhalf-of-a-key\n", "line 2 is not NAME=value"),
+        ("moorline_test_symbol=abc", "letter case"),
+    ] {
+        let error = symbol_from(env.replace("NAME", "MOORLINE_TEST_SYMBOL")).unwrap_err();
+        assert!(error.contains(cause), "{env}: {error}");
+    }
+    assert!(symbol_from(b"# \xc5\xb0\xb0\xaa in CP949").unwrap_err().contains("save it as UTF-8"));
+}
+
+#[test]
+fn a_slip_of_typing_or_pasting_gets_one_message_that_names_it() {
+    for (line, cause) in [
+        ("strategies.a.symbol = 005930", "\"005930\" goes in quotes"),
+        ("KEY.account = 12345678-01", "\"12345678-01\", goes in quotes"),
+        ("KEY.account = ''", "account: it is empty"),
+        ("KEY.account = “main”", "U+201C"),
+        ("KEY.trading\u{a0}= true", "U+00A0"),
+        (r#"state_dir = "C:\Users\me""#, "single quotes"),
+        (r#"state_dir = "C:\data""#, "single quotes"),
+        (r#"state_dir = "C:\temp\new""#, "single quotes"),
+        ("state_dir = ' '", "state_dir: it is empty"),
+        ("KEY.secret = \"abc\n\"", "line break"),
+        ("KEY.secret = '''ab\nc'''", "secret: it holds"),
+        ("KEY.secret = 'abc\u{200b}'", "secret: it holds"),
+        ("KEY.secret = ''", "secret: it is empty"),
+    ] {
+        let secret = if line.contains("secret") { "" } else { "KEY.secret = '''\n s\n'''" };
+        let toml =
+            format!("KEY.key = ' k '\n{secret}\n{line}").replace("KEY", "venues.upbit.credentials.main");
+        let found = problems(&toml);
+        assert!(matches!(&found[..], [only] if only.contains(cause)), "{line}: {found:?}");
+    }
+}
+
+#[test]
+fn the_letter_case_of_a_choice_makes_no_difference() {
+    let toml = "admin.listen = 'Localhost:1'\nalerts = { webhook = 'http://127.0.0.1:1', format = 'Slack' }\n\
+                [venues.mine]\nkind = 'Custom'\nlimits.calls.max = 1\n[venues.mine.profile]\n\
+                environments.Live.rest = 'http://127.0.0.1:1'\nunknown_call.Calls = 1\n\
+                limits.Calls = { scope = 'ip', max = 2, per = '1s' }";
+    assert_eq!(problems(toml), [""; 0]);
+}
