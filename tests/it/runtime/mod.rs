@@ -1,6 +1,7 @@
 //! Supervision, the pipeline, the settings and the commands.
 
 mod commands;
+mod docs;
 mod pipeline;
 mod settings;
 mod strategies;
