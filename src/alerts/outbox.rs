@@ -25,14 +25,22 @@ pub(super) struct Alert {
     pub state: State,
     #[serde(flatten)]
     pub incident: Incident,
-    /// How often it began since the last message.
+    /// How often it began or grew since the last message.
     pub times: u64,
+}
+
+/// A problem that has been told.
+struct Firing {
+    incident: Incident,
+    /// How much it is known to cover, and since when it has covered more.
+    told: usize,
+    grown_since: Option<Timestamp>,
 }
 
 pub(super) struct Outbox {
     after: Duration,
     every: Duration,
-    firing: BTreeMap<Key, Incident>,
+    firing: BTreeMap<Key, Firing>,
     waiting: BTreeMap<Key, Alert>,
     last_try: Option<Timestamp>,
 }
@@ -42,18 +50,18 @@ impl Outbox {
         Outbox { after, every, firing: BTreeMap::new(), waiting: BTreeMap::new(), last_try: None }
     }
 
-    fn deserves_alert(&self, problem: &Incident, now: Timestamp) -> bool {
-        match problem.kind {
+    fn deserves_alert(&self, kind: Trouble, since: Timestamp, now: Timestamp) -> bool {
+        match kind {
             Trouble::Throttle | Trouble::Halted => false,
             Trouble::FeedDown | Trouble::OrderUnknown | Trouble::StoreDown | Trouble::Stalled => {
-                now.duration_since(problem.since).unsigned_abs() >= self.after
+                now.duration_since(since).unsigned_abs() >= self.after
             }
             _ => true,
         }
     }
 
     pub fn handle_problems(&mut self, mut problems: Vec<Incident>, now: Timestamp) {
-        problems.retain(|problem| self.deserves_alert(problem, now));
+        problems.retain(|problem| self.deserves_alert(problem.kind, problem.since, now));
         let mut earlier = std::mem::take(&mut self.firing);
         for problem in problems {
             let key = (problem.kind, problem.subject.clone());
@@ -61,13 +69,23 @@ impl Outbox {
                 // Its crash loop has ended, but not in recovery.
                 earlier.remove(&(Trouble::CrashLoop, key.1.clone()));
             }
-            if earlier.remove(&key).is_none() {
-                self.tell(key.clone(), State::Firing, problem.clone());
+            // One feed that is always polled, or one order that stays unknown, must not hide the next.
+            let known = earlier.remove(&key);
+            let told = known.as_ref().map_or(0, |known| known.told).min(problem.count);
+            let grown_since = known.map_or(Some(problem.since), |known| known.grown_since).unwrap_or(now);
+            let mut firing = Firing {
+                told,
+                grown_since: (problem.count > told).then_some(grown_since),
+                incident: problem,
+            };
+            if firing.grown_since.take_if(|since| self.deserves_alert(key.0, *since, now)).is_some() {
+                firing.told = firing.incident.count;
+                self.tell(key.clone(), State::Firing, firing.incident.clone());
             }
-            self.firing.insert(key, problem);
+            self.firing.insert(key, firing);
         }
         for (key, over) in earlier {
-            self.tell(key, State::Recovered, over.ended(now));
+            self.tell(key, State::Recovered, over.incident.ended(now));
         }
     }
 
@@ -145,6 +163,23 @@ mod tests {
         );
         assert_eq!(sent.iter().map(|(_, alerts)| alerts[0].2).sum::<u64>(), 100);
         assert_eq!(sent[7].1[0].1, State::Recovered);
+    }
+
+    #[test]
+    fn a_problem_that_stands_is_told_again_once_it_has_stayed_larger() {
+        let mut outbox = Outbox::new(Duration::from_secs(60), Duration::from_secs(1));
+        let told = (0..600).filter_map(|second| {
+            let mut down = Incident::new(Trouble::FeedDown, "x".into(), String::new(), at(0));
+            down.count = match second {
+                100..110 | 200..300 | 400..500 => 40,
+                _ => 2,
+            };
+            outbox.handle_problems(vec![down], at(second));
+            let alerts = outbox.poll(false, at(second))?;
+            outbox.handle_delivered();
+            Some((second, alerts[0].incident.count))
+        });
+        assert_eq!(Vec::from_iter(told), [(60, 2), (260, 40), (460, 40)]);
     }
 
     #[test]

@@ -28,8 +28,10 @@ pub fn init_logs() {
 }
 
 pub(crate) fn init_at(default_level: &str) {
-    let filter = EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| EnvFilter::new(format!("{default_level},actix_server=warn")));
+    // A blank `RUST_LOG`, as a template leaves it, would otherwise hide every warning.
+    let wanted = std::env::var(EnvFilter::DEFAULT_ENV).ok().filter(|text| !text.trim().is_empty());
+    let filter = (wanted.and_then(|text| EnvFilter::try_new(text.trim()).ok()))
+        .unwrap_or_else(|| EnvFilter::new(format!("{default_level},actix_server=warn")));
     let (lines, queued) = mpsc::sync_channel(QUEUE);
     let output = Arc::new(Output { lines, dropped: AtomicU64::new(0), repeats: Repeats::default() });
     let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(output.clone());

@@ -276,6 +276,8 @@ pub struct Incident {
     pub subject: String,
     /// More about it, possibly in a venue's or a strategy's words.
     pub detail: String,
+    /// How many subscriptions or orders it covers; 1 for any other kind.
+    pub count: usize,
     /// When it began.
     pub since: Timestamp,
     /// When it ended or, for a ban or a throttle in force, when it will.
@@ -285,7 +287,7 @@ pub struct Incident {
 impl Incident {
     /// An incident with no known end.
     pub fn new(kind: Trouble, subject: String, detail: String, since: Timestamp) -> Incident {
-        Incident { kind, subject, detail, since, until: None }
+        Incident { kind, subject, detail, count: 1, since, until: None }
     }
 
     /// The same incident, over at `time`.

@@ -47,6 +47,18 @@ fn a_problem_keeps_its_beginning_and_is_remembered_with_its_end() {
 }
 
 #[test]
+fn ten_thousand_feeds_that_are_down_are_one_short_problem_that_counts_them() {
+    let mut picture = Picture::new(at(0));
+    let down = |n| {
+        let topic = Topic { symbol: crate::topic::intern(&format!("S{n:04}")), ..TRADES };
+        FeedSample::new(topic, FeedState::Stale, None)
+    };
+    picture.handle(note(|sample| sample.feeds.extend((0..10_000).map(down))), at(1));
+    let [problem] = &picture.review(at(1))[..] else { panic!("not one problem") };
+    assert_eq!((problem.count, &*problem.detail), (10_000, "trades S0000, trades S0001, trades S0002 +9997"));
+}
+
+#[test]
 fn a_closed_market_is_no_problem_but_a_silent_thread_is() {
     let mut picture = Picture::new(at(0));
     picture.handle(feed(FeedState::Closed, 0), at(0));

@@ -72,12 +72,12 @@ pub(super) struct VenueView {
     store_down: bool,
 }
 
-/// The first few, and how many more there are.
-fn some_of(items: impl IntoIterator<Item = String>) -> Option<String> {
-    let mut items = items.into_iter();
-    let first: Vec<_> = items.by_ref().take(3).collect();
-    let more = Some(items.count()).filter(|more| *more > 0).map(|more| format!(" +{more}"));
-    (!first.is_empty()).then(|| first.join(", ") + &more.unwrap_or_default())
+/// How many there are, and a text that names the first few.
+fn some_of<T>(mut items: impl Iterator<Item = T>, name: impl Fn(T) -> String) -> Option<(usize, String)> {
+    let first: Vec<_> = items.by_ref().take(3).map(name).collect();
+    let more = items.count();
+    let rest = if more > 0 { format!(" +{more}") } else { String::new() };
+    (!first.is_empty()).then(|| (first.len() + more, first.join(", ") + &rest))
 }
 
 impl VenueView {
@@ -134,23 +134,26 @@ impl VenueView {
             FeedState::Connecting => now.duration_since(feed.since) >= CONNECT_WITHIN,
             _ => false,
         };
-        let down = self.feeds().filter(is_down).map(|feed| format!("{} {}", feed.channel, feed.symbol));
-        let failed = self.feeds().filter(|feed| feed.state == FeedState::Failed).map(|feed| {
+        let down = some_of(self.feeds().filter(is_down), |feed| format!("{} {}", feed.channel, feed.symbol));
+        let failed = some_of(self.feeds().filter(|feed| feed.state == FeedState::Failed), |feed| {
             format!("{} {}: {}", feed.channel, feed.symbol, feed.error.as_deref().unwrap_or_default())
         });
-        let orders = self.status.unknown_orders.iter().map(|order| format!("{} {}", order.symbol, order.id));
+        let orders =
+            some_of(self.status.unknown_orders.iter(), |order| format!("{} {}", order.symbol, order.id));
+        let one = |stands: bool| stands.then(|| (1, String::new()));
         let stalled = self.sampled.is_some_and(|last| now.duration_since(last) >= STALLED_AFTER);
         let of_venue = [
-            (Trouble::FeedDown, some_of(down)),
-            (Trouble::FeedFailed, some_of(failed)),
-            (Trouble::OrderUnknown, some_of(orders)),
-            (Trouble::RetriesExhausted, self.calls.failing(now).map(str::to_owned)),
-            (Trouble::Stalled, stalled.then(String::new)),
-            (Trouble::StoreDown, self.store_down.then(String::new)),
-            (Trouble::Halted, self.halted.then(String::new)),
+            (Trouble::FeedDown, down),
+            (Trouble::FeedFailed, failed),
+            (Trouble::OrderUnknown, orders),
+            (Trouble::RetriesExhausted, self.calls.failing(now).map(|text| (1, text.to_owned()))),
+            (Trouble::Stalled, one(stalled)),
+            (Trouble::StoreDown, one(self.store_down)),
+            (Trouble::Halted, one(self.halted)),
         ];
+        let standing = of_venue.into_iter().filter_map(|(kind, what)| Some((kind, what?)));
         let mut problems: Vec<_> =
-            of_venue.into_iter().filter_map(|(kind, detail)| Some(problem(kind, "", detail?))).collect();
+            standing.map(|(kind, (count, detail))| Incident { count, ..problem(kind, "", detail) }).collect();
 
         // An account's socket fails only for its key.
         let sockets = self.feeds.all.iter().filter(|(topic, _)| topic.channel == Channel::Orders);

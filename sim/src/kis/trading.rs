@@ -30,6 +30,9 @@ pub fn answer(exchange: &mut Exchange, caller: &Caller, name: &str, request: &Re
     {
         return Err(failure(200, "2", "OPSQ2000", "ERROR : INPUT INVALID_CHECK_ACNO"));
     }
+    if caller.paper && !["", "KRX"].contains(&input.get("EXCG_ID_DVSN_CD")) {
+        return Err(failure(200, "2", "OPSQ2002", "ERROR INVALID EXCG_ID_DVSN_CD"));
+    }
     // Without the header, a cursor is ignored and the first page comes again.
     let cursor = if request.header("tr_cont") == Some("N") { input.get("CTX_AREA_NK100") } else { "" };
     let cursor = cursor.trim().trim_end_matches("!^");

@@ -154,6 +154,9 @@ impl Dialect for Ls {
         let caller = Caller::with_token(exchange, bearer(request).unwrap_or_default())
             .map_err(token_refusal)
             .map_err(|(code, message)| gateway_error(code, message))?;
+        if !CALLS.iter().any(|call| call.1 == request.path) {
+            return Err(Reply::bare(404, "Not Found"));
+        }
         let call = CALLS.iter().find(|call| (call.0, call.1) == (request.code(), &request.path));
         let &(code, path, numbers) =
             call.ok_or_else(|| gateway_error("IGW00215", "유효하지 않은 TR CD 입니다."))?;

@@ -1,5 +1,6 @@
 //! What the brokers have in common as bots see them: one shared token for a key, and its one socket.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -93,7 +94,7 @@ pub(in crate::venues) fn wish(key: &Arc<KeySetup>, name: &str, private: bool) ->
 }
 
 pub(in crate::venues) fn app_key<D: Dialect>(key: &KeySetup) -> Option<&AppKey> {
-    let signer: &dyn std::any::Any = key.signer.as_deref()?;
+    let signer: &dyn Any = key.signer.as_deref()?;
     signer.downcast_ref::<BrokerKey<D>>().map(|key| &key.app)
 }
 
@@ -137,11 +138,14 @@ impl<D: Teller> BrokerFront<D> {
             );
         }
         let (key, secret) = (SecretString::from(name), SecretString::from(secret));
-        let signer =
-            self.setup.venue.key(&KeySettings { key, secret, account: None, options: Default::default() });
+        let settings = KeySettings { key, secret, account: None, options: Default::default() };
+        let mut signer = self.setup.venue.key(&settings).map_err(|_| unproven())?;
+        // Limits are laid out at the start, so all guests share one set.
+        let own =
+            Arc::get_mut(&mut signer).and_then(|key| (key as &mut dyn Any).downcast_mut::<BrokerKey<D>>());
+        own.ok_or_else(unproven)?.scope = None;
         let name = intern(&format!("({})", hex::encode(&id[..4])));
-        let guest =
-            Arc::new(KeySetup { name, signer: Some(signer.map_err(|_| unproven())?), ..KeySetup::guest() });
+        let guest = Arc::new(KeySetup { name, signer: Some(signer), ..KeySetup::guest() });
         Ok(guests.entry(id).or_insert(guest).clone())
     }
 

@@ -66,6 +66,8 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
     const NUMBER_WIDTH: usize;
     /// The settings that a credential may have beside the usual ones.
     const KEY_OPTIONS: &'static [&'static str] = &[];
+    /// Whether the broker counts calls by app key, whatever the settings call its account.
+    const LIMITS_BY_KEY: bool = false;
     /// What stands before an ETN's code in its symbol.
     const ETN_PREFIX: &'static str = "";
 
@@ -187,7 +189,10 @@ impl<D: Dialect> Venue for Broker<D> {
         // With the secret in it, a file with a wrong secret cannot borrow the token of one with the right one.
         let digest = Sha256::digest(format!("{}\n{}", app.key.expose_secret(), app.secret.expose_secret()));
         let fingerprint = hex::encode(&digest[..12]);
-        Ok(Arc::new(BrokerKey { broker: self.0.clone(), app, fingerprint, refusals: Arc::default() }))
+        // It shows in logs and metrics, so it is neither the key nor the account's number.
+        let scope = D::LIMITS_BY_KEY
+            .then(|| format!("key-{}", hex::encode(&Sha256::digest(app.key.expose_secret())[..4])));
+        Ok(Arc::new(BrokerKey { broker: self.0.clone(), app, fingerprint, scope, refusals: Arc::default() }))
     }
 
     fn classify(&self, response: &Response, _: Timestamp) -> Verdict {
@@ -205,6 +210,8 @@ struct BrokerKey<D> {
     broker: Arc<Shared<D>>,
     app: AppKey,
     fingerprint: String,
+    /// The name of its limits, where the key decides that.
+    scope: Option<String>,
     refusals: Arc<Mutex<NoticeRefusals>>,
 }
 
@@ -214,7 +221,7 @@ impl<D: Dialect> Key for BrokerKey<D> {
     }
 
     fn account(&self) -> Option<&str> {
-        self.app.account.as_ref().map(|(number, _)| number.as_str())
+        self.scope.as_deref()
     }
 
     fn login(&self) -> Option<&dyn Login> {

@@ -200,7 +200,8 @@ impl<D: Dialect> Broker<D> {
         if row.open.is_zero() {
             open.remove(&row.number);
         } else {
-            open.insert(row.number, row.clone());
+            // Another account, or another day, may have the same number, so its fills must not be told from here.
+            open.insert(row.number, Row { filled: Decimal::ZERO, value: None, ..row.clone() });
         }
     }
 
@@ -311,7 +312,18 @@ impl<D: Dialect> Trading for Broker<D> {
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
-        self.0.dialect.balances(rest).await
+        // A holding that was bought partly on credit has a row for each loan.
+        let mut merged: Vec<Balance> = Vec::new();
+        for lot in self.0.dialect.balances(rest).await? {
+            match merged.iter_mut().find(|known| known.currency == lot.currency) {
+                Some(known) => {
+                    known.free = known.free.saturating_add(lot.free);
+                    known.locked = known.locked.saturating_add(lot.locked);
+                }
+                None => merged.push(lot),
+            }
+        }
+        Ok(merged)
     }
 
     /// A usual online commission. The tax on sales is not in it.

@@ -47,9 +47,7 @@ impl Front for CustomFront {
         let shown: Vec<_> =
             self.headers[..self.key_headers].iter().filter_map(|name| call.header(name)).collect();
         let is_shown = |key: &HeaderKey| {
-            key.secrets
-                .iter()
-                .any(|secret| !secret.is_empty() && shown.iter().any(|value| value.contains(secret)))
+            key.secrets.iter().any(|secret| shown.iter().any(|value| value.contains(secret)))
         };
         // Nothing is added to the call, so the venue judges it. The key only says whose permissions apply.
         let proof = match (find_key(&self.setup, is_shown), shown.first()) {

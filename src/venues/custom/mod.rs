@@ -87,7 +87,8 @@ impl Venue for Custom {
         let (key, secret) = (settings.key.expose_secret(), settings.secret.expose_secret());
         let filled = |template: &str| stream::fill(template, &[("{key}", key), ("{secret}", secret)]);
         let headers = self.headers.iter().map(|(name, template)| (intern(name), filled(template))).collect();
-        Ok(Arc::new(HeaderKey { headers, secrets: vec![key.into(), secret.into()] }))
+        let secrets = [key, secret].into_iter().filter(|text| !text.is_empty()).map(String::from).collect();
+        Ok(Arc::new(HeaderKey { headers, secrets }))
     }
 
     fn classify(&self, response: &Response, _: Timestamp) -> Verdict {

@@ -1,11 +1,14 @@
 //! A socket whose messages the profile spells out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Signal, Topic};
 use moorline_actors::{Event, RawMessage};
 use serde::Deserialize;
+
+/// This many ended subscriptions are remembered, since their messages go on for a while.
+const ENDED_KEPT: usize = 256;
 
 /// The profile's `[protocol.socket]` table. What we send is given whole, and what we hear by a part of it.
 #[derive(Default, Deserialize)]
@@ -44,13 +47,15 @@ pub(super) struct RawStream {
     messages: Arc<Messages>,
     /// Each symbol, and the text that shows a message to be about it.
     carried: Vec<(&'static str, String)>,
+    /// The same for ended ones, whose messages must not be taken for another symbol's.
+    ended: VecDeque<(&'static str, String)>,
     /// The subscription that awaits its answer.
     asked: Option<(u64, &'static str)>,
 }
 
 impl RawStream {
     pub fn new(messages: Arc<Messages>) -> RawStream {
-        RawStream { messages, carried: Vec::new(), asked: None }
+        RawStream { messages, carried: Vec::new(), ended: VecDeque::new(), asked: None }
     }
 }
 
@@ -68,12 +73,16 @@ impl Protocol for RawStream {
         if let Some(&topic) = asked.difference(wanted).next() {
             let frames =
                 messages.unsubscribe.iter().map(|template| spell(template, id, topic.symbol)).collect();
-            // Without a way to end it, its messages keep coming, and must not be taken for another symbol's.
-            self.carried.retain(|(symbol, _)| *symbol != topic.symbol || messages.unsubscribe.is_none());
+            self.ended.extend(self.carried.extract_if(.., |(symbol, _)| *symbol == topic.symbol));
+            // Without a way to end them, they last as long as the socket.
+            if self.ended.len() > ENDED_KEPT && messages.unsubscribe.is_some() {
+                self.ended.pop_front();
+            }
             return Command { frames, removes: vec![topic], unanswered: true, ..Command::default() };
         }
         let Some(&topic) = wanted.difference(asked).next() else { return Command::default() };
         self.carried.retain(|(symbol, _)| *symbol != topic.symbol);
+        self.ended.retain(|(symbol, _)| *symbol != topic.symbol);
         self.carried
             .push((topic.symbol, spell(messages.about.as_deref().unwrap_or("{symbol}"), id, topic.symbol)));
         self.asked = messages.ack.as_ref().map(|_| (id, topic.symbol));
@@ -86,27 +95,24 @@ impl Protocol for RawStream {
         let (id, symbol) = self.asked.unwrap_or_default();
         let shows =
             |part: &Option<String>| part.as_ref().is_some_and(|part| text.contains(&spell(part, id, symbol)));
-        if shows(&messages.heartbeat) {
+        let is_heartbeat = shows(&messages.heartbeat);
+        if is_heartbeat {
             out.signals
                 .push(Signal::Reply(messages.heartbeat_reply.clone().unwrap_or_else(|| text.to_string())));
-        } else if self.asked.is_some() && shows(&messages.refusal) {
+        } else if self.asked.is_some() && (shows(&messages.refusal) || shows(&messages.ack)) {
             self.asked = None;
-            out.signals.push(Signal::Declined(id, text.to_string()));
-        } else if self.asked.is_some() && shows(&messages.ack) {
-            self.asked = None;
-            out.signals.push(Signal::Ack(id));
-        } else if !shows(&messages.pong) {
-            let about = self
-                .carried
-                .iter()
-                .filter(|(_, mark)| text.contains(mark))
-                .max_by_key(|(_, mark)| mark.len());
-            // A message about no symbol goes to the oldest subscription, so that nothing is hidden.
-            if let Some(&(symbol, _)) = about.or(self.carried.first()) {
-                let raw =
-                    RawMessage { venue: out.venue, symbol, data: message.into(), received: out.received };
-                out.items.push(Item::Event(Event::Raw(Arc::new(raw))));
-            }
+            let refused = shows(&messages.refusal);
+            out.signals.push(if refused { Signal::Declined(id, text.to_string()) } else { Signal::Ack(id) });
+            return Ok(());
+        }
+        let known = self.ended.iter().chain(&self.carried);
+        let about = known.filter(|(_, mark)| text.contains(mark)).max_by_key(|(_, mark)| mark.len());
+        // Data may happen to hold a heartbeat's words. Any other message about no symbol goes to the oldest
+        // subscription, so that nothing is hidden.
+        let oldest = self.carried.first().filter(|_| !is_heartbeat && !shows(&messages.pong));
+        if let Some(&(symbol, _)) = about.or(oldest) {
+            let raw = RawMessage { venue: out.venue, symbol, data: message.into(), received: out.received };
+            out.items.push(Item::Event(Event::Raw(Arc::new(raw))));
         }
         Ok(())
     }

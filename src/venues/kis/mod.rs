@@ -55,6 +55,7 @@ impl Kis {
 impl Dialect for Kis {
     const NUMBER_WIDTH: usize = 10;
     const KEY_OPTIONS: &'static [&'static str] = &["hts_id"];
+    const LIMITS_BY_KEY: bool = true;
     const ETN_PREFIX: &'static str = "Q";
 
     type Wording = KisWording;

@@ -64,6 +64,18 @@ fn an_order_that_stays_unknown_is_told_and_so_is_its_end() {
 }
 
 #[test]
+fn a_problem_that_stands_does_not_hide_the_next_of_its_kind() {
+    let (rig, hook) = (Rig::new(Sim::builder()), Hook::start(200));
+    let running = rig.start(&(rig.public(Venue::Upbit, "") + &hook.table("/")));
+    let (client, _events) = running.client("alpha");
+    for (earlier, symbol) in ["KRW-NOPE", "KRW-NONE"].into_iter().enumerate() {
+        client.subscribe("upbit", Channel::Trades, [symbol]);
+        eventually(symbol, || hook.alerts().len() > earlier);
+    }
+    assert_eq!(hook.alerts(), ["firing feed_failed upbit"; 2]);
+}
+
+#[test]
 fn a_runtime_that_ends_with_its_last_strategy_says_so_first() {
     let (rig, hook) = (Rig::new(Sim::builder()), Hook::start(200));
     let toml = rig.public(Venue::Upbit, "") + &hook.table("/").replace("every = \"1s\"", "every = \"1h\"");

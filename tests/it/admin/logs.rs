@@ -78,6 +78,19 @@ fn repeats_are_merged_and_no_text_begins_a_line() {
 }
 
 #[test]
+fn a_blank_filter_hides_no_warning() {
+    if is_embedding_program() {
+        moorline::init_logs();
+        let _running = embed();
+        return tracing::warn!("still shown");
+    }
+    let rig = Rig::new(Sim::builder());
+    let mut process = Process::start(embedding_program(&rig).env("RUST_LOG", ""));
+    assert_eq!(process.wait(), Some(0));
+    assert!(process.stderr().contains("still shown"));
+}
+
+#[test]
 fn a_program_keeps_its_own_subscriber() {
     if is_embedding_program() {
         tracing_subscriber::fmt().init();

@@ -179,8 +179,10 @@ fn every_venue_fails_at_trace_level_and_no_secret_shows() {
     let signatures = std::fs::read_to_string(rig.folder().join("signatures")).unwrap();
     assert!(signatures.lines().count() >= 5);
     let all = log + &shown;
-    for secret in
-        [KEY, SECRET, HOOK_PATH, TOKEN, BOTS_SIGNATURE].into_iter().chain(ISSUED).chain(signatures.lines())
+    for secret in [KEY, SECRET, HOOK_PATH, TOKEN, BOTS_SIGNATURE, "account:12345678", ACCOUNT_NUMBER, HTS_ID]
+        .into_iter()
+        .chain(ISSUED)
+        .chain(signatures.lines())
     {
         let leak = all.lines().find(|line| line.contains(secret));
         assert!(leak.is_none(), "{secret} is in: {:.1000}", leak.unwrap());

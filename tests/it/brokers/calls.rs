@@ -105,6 +105,49 @@ fn a_kis_key_that_is_held_below_its_setting_slows_itself_and_reports_a_throttle(
 }
 
 #[test]
+fn one_kis_key_has_one_limit_with_or_without_its_account_and_the_name_gives_neither_away() {
+    let rig = Rig::new(quiet());
+    let files = [settings(&rig, Venue::Kis, ""), rig.trading(Venue::Kis, "")];
+    let both = files.map(|toml| rig.start(&toml));
+    let calls = both.iter().enumerate().flat_map(|(which, running)| {
+        let (client, _) = running.client("test");
+        (0..25).map(move |n| client.request("kis", read(Venue::Kis, 100 * which + n)))
+    });
+    Vec::from_iter(calls).into_iter().for_each(|call| drop(call.wait().unwrap()));
+    assert_eq!(rig.sim.score(Venue::Kis).throttled, 0);
+    let [with, without] =
+        both.map(|running| Vec::from_iter(running.status().venues["kis"].limits.keys().cloned()));
+    assert!(with == without && !with.is_empty(), "{with:?} {without:?}");
+    assert!(!with.concat().contains("12345678") && !with.concat().contains(moorline::sim::KEY), "{with:?}");
+}
+
+#[test]
+fn a_401_in_the_brokers_own_envelope_is_a_dead_token() {
+    for (venue, code, body) in [
+        (Venue::Kiwoom, "ka10001", r#"{"return_code":3,"return_msg":"인증에 실패했습니다"}"#),
+        (Venue::Ls, "t1102", r#"{"rsp_cd":"IGW00999","rsp_msg":"인증 실패"}"#),
+    ] {
+        let rig = Rig::new(quiet());
+        let running = rig.start(&settings(&rig, venue, ""));
+        rig.sim.script(venue, "POST", code, 1, RestFault::reply(401, &[], body));
+        running.client("test").0.request(venue.name(), read(venue, 0)).wait().unwrap();
+        assert_eq!(rig.sim.score(venue).token_requests, 2);
+    }
+}
+
+#[test]
+fn a_holding_in_several_lots_is_one_balance() {
+    let rig = Rig::new(quiet());
+    let running = rig.start(&settings(&rig, Venue::Kiwoom, ""));
+    let lot = |code| serde_json::json!({ "stk_cd": code, "rmnd_qty": "000005", "trde_able_qty": "000003" });
+    let body = serde_json::json!({ "return_code": 0, "acnt_evlt_remn_indv_tot": [lot("A005930"), lot("Q500001"), lot("A005930")] });
+    rig.sim.script(Venue::Kiwoom, "POST", "kt00018", 1, RestFault::reply(200, &[], &body.to_string()));
+    let balances = running.client("test").0.balances("kiwoom").wait().unwrap();
+    let told = balances[1..].iter().map(|held| format!("{} {} {}", held.currency, held.free, held.locked));
+    assert_eq!(Vec::from_iter(told), ["005930 6 4", "500001 3 2"]);
+}
+
+#[test]
 fn kis_calls_are_spaced_evenly() {
     let rig = Rig::new(quiet());
     let running = rig.start(&settings(&rig, Venue::Kis, ""));

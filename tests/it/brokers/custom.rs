@@ -80,6 +80,27 @@ fn a_custom_socket_delivers_raw_messages_answers_heartbeats_and_marks_a_break() 
 }
 
 #[test]
+fn a_late_message_of_an_ended_subscription_is_nobodys_and_data_is_never_taken_for_a_heartbeat() {
+    let rig = Rig::new(quiet());
+    let running = start(&rig);
+    let (client, mut events) = running.client("test");
+    for topic in ["ethusdt@aggTrade", "btcusdt@aggTrade"] {
+        client.subscribe("mine", Channel::Raw, [topic]);
+        until_feed(&mut events, FeedState::Live);
+    }
+    client.unsubscribe("mine", Channel::Raw, ["ethusdt@aggTrade"]);
+    super::until_topics(&rig, Venue::Binance, 1);
+    let (late, data) =
+        (r#"{"stream":"ethusdt@aggTrade"}"#, r#"{"stream":"btcusdt@aggTrade","note":"are you there"}"#);
+    for text in [late, data] {
+        rig.sim.push_frame(Venue::Binance, Sockets::All, moorline::sim::Frame::Text(text.into()));
+    }
+    let is = |event: &Event, text: &str| matches!(event, Event::Raw(raw) if raw.data == text.as_bytes());
+    let seen = events_until(&mut events, "the data", |event| is(event, data));
+    assert!(!seen.iter().any(|event| is(event, late)), "{seen:?}");
+}
+
+#[test]
 fn a_mistake_in_a_profile_is_named() {
     let starter = include_str!("../../../config/custom.toml");
     Settings::parse(starter).unwrap();
