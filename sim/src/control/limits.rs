@@ -134,7 +134,7 @@ impl Sim {
     }
 
     /// Applies a fault to the next `times` admitted requests of this method and path. Faults queue up.
-    /// A broker's transaction code may stand in place of the path.
+    /// A broker's transaction code may stand in place of the path, and `*` for any method or any path.
     pub fn script(&self, venue: Venue, method: &str, path: &str, times: u32, fault: RestFault) {
         let script = Script { method: method.to_uppercase(), path: path.to_owned(), turns: times, fault };
         self.world.lock(venue).faults.scripts.push(script);

@@ -129,10 +129,10 @@ pub struct Faults {
 impl Faults {
     pub fn scripted(&mut self, request: &Request) -> Option<RestFault> {
         self.scripts.retain(|script| script.turns > 0);
-        let script = self
-            .scripts
-            .iter_mut()
-            .find(|s| s.method == request.method && (s.path == request.path || s.path == request.code()))?;
+        let script = self.scripts.iter_mut().find(|script| {
+            ["*", &request.method].contains(&&*script.method)
+                && ["*", &request.path, request.code()].contains(&&*script.path)
+        })?;
         take_turn(&mut script.turns).then(|| script.fault.clone())
     }
 

@@ -210,8 +210,12 @@ impl Gate {
             Refusal { banned, forced: hold.forced, limit, wait: hold.until - now.at, violation }
         };
 
-        let own_ban = self.records.get_mut(&scope).and_then(|record| record.ban.as_mut());
-        if let Some(ban) = self.forced_ban.iter_mut().chain(own_ban).find(|ban| ban.until > now.at) {
+        // Where a ban stops one scope, a refusal in another tells the client nothing of it.
+        if let Some(forced) = self.forced_ban.filter(|ban| ban.until > now.at) {
+            self.records.entry(scope).or_default().ban.get_or_insert(forced);
+        }
+        let ban = self.records.get_mut(&scope).and_then(|record| record.ban.as_mut());
+        if let Some(ban) = ban.filter(|ban| ban.until > now.at) {
             return Err(enter(ban, true, first.counter.0));
         }
         let Some((counter, mut wait)) = charges.iter().find_map(|&charge| self.wait_for(charge, now)) else {

@@ -1,7 +1,8 @@
 //! Several hosts on one real Redis. A host here is a runtime with a state directory of its own.
 #![cfg(unix)]
 
-use std::path::Path;
+mod redis;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -10,29 +11,8 @@ use moorline::prelude::*;
 use moorline::sim::{Sim, Venue};
 use moorline::{Event, NotSent, Running, Settings};
 
-use crate::support::{Process, Rig, events_until, eventually, ms, secs};
-
-struct Redis {
-    port: u16,
-    server: Process,
-}
-
-fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
-
-impl Redis {
-    fn start(rig: &Rig, port: u16, options: &str) -> Redis {
-        let server =
-            rig.spawn(Path::new("redis-server"), &format!("--bind 127.0.0.1 --port {port} {options}"));
-        eventually("Redis is up", || server.stdout().contains("Ready to accept connections"));
-        Redis { port, server }
-    }
-
-    fn table(&self) -> String {
-        format!("redis = 'redis://127.0.0.1:{}'", self.port)
-    }
-}
+use self::redis::{Redis, free_port};
+use crate::support::{Rig, events_until, eventually, ms, secs};
 
 fn settings(rig: &Rig, host: &str, shared: &str) -> Settings {
     let venue = rig.trading(Venue::Upbit, "timeout = '2s'");
