@@ -122,6 +122,18 @@ impl Candles {
         (start < end).then_some((start, end))
     }
 
+    /// Closes the forming candle on the word of `socket`, if it ended by `until` and the socket has missed nothing.
+    pub fn close_unchecked(&mut self, socket: u64, until: Timestamp, out: &mut Vec<Event>) {
+        let end = self.forming.as_ref().map(|forming| self.interval.end(forming.start));
+        if let Some(end) = end.filter(|end| *end <= self.settled(until))
+            && !self.says_closed
+            && self.witnesses.contains(&socket)
+        {
+            self.close_forming(end, out);
+            self.release(out);
+        }
+    }
+
     /// Takes every candle that began before `end`, oldest first.
     pub fn fetched(&mut self, candles: Vec<Candle>, end: Timestamp, out: &mut Vec<Event>) {
         for candle in candles {

@@ -1,5 +1,7 @@
 //! The REST calls behind a feed's jobs, each in its lane and within its share of the quota.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -7,13 +9,13 @@ use jiff::Timestamp;
 
 use super::rules::{Fetched, Job};
 use super::stream::FILL_WITHIN;
-use crate::error::CallError;
-use crate::event::Candle;
+use crate::error::{CallError, Refusal};
+use crate::event::{Candle, Event};
 use crate::limit::{Caller, Lane};
 use crate::pipeline::Rest;
 use crate::reference::Directory;
 use crate::telemetry::Note;
-use crate::topic::{Channel, Interval};
+use crate::topic::{Channel, Interval, Topic};
 
 /// The shares of each limit that staleness checks and fallback polls may use.
 const CHECK_SHARE: f64 = 0.1;
@@ -22,6 +24,8 @@ const FALLBACK_SHARE: f64 = 0.2;
 const POLL_DEADLINE: Duration = Duration::from_secs(5);
 /// A longer run of missed candles is cut short, behind a gap.
 const MOST_MISSED_CANDLES: usize = 5000;
+/// After a refused poll, a list of symbols that is older than this is fetched again.
+const LISTING_FRESH: Duration = Duration::from_secs(10);
 const HISTORY_WITHIN: Duration = Duration::from_secs(120);
 
 pub(super) struct Fetcher {
@@ -29,6 +33,8 @@ pub(super) struct Fetcher {
     checks: Rest,
     fallback: Rest,
     directory: Rc<Directory>,
+    /// Symbols that were subscribed to and have since left the venue's list.
+    delisted: RefCell<BTreeSet<&'static str>>,
 }
 
 impl Fetcher {
@@ -37,7 +43,29 @@ impl Fetcher {
         let checks = rest.in_lane(Lane::Read, POLL_DEADLINE).paced(CHECK_SHARE);
         let mut fallback = rest.in_lane(Lane::Background, POLL_DEADLINE).paced(FALLBACK_SHARE);
         fallback.caller = Caller::equal("(fallback)");
-        Fetcher { rest, checks, fallback, directory }
+        Fetcher { rest, checks, fallback, directory, delisted: RefCell::default() }
+    }
+
+    /// A venue refuses a whole batch for one symbol that it has delisted, so such symbols are left out.
+    async fn poll(&self, rest: &Rest, channel: Channel, topics: &[Topic]) -> Result<Vec<Event>, CallError> {
+        let wanted: BTreeSet<_> = topics.iter().map(|topic| topic.symbol).collect();
+        let ask = async || {
+            let symbols: Vec<_> = wanted.difference(&self.delisted.borrow()).copied().collect();
+            if symbols.is_empty() {
+                Ok(Vec::new())
+            } else {
+                rest.pipeline.setup.venue.poll(rest, channel, &symbols).await
+            }
+        };
+        let polled = ask().await;
+        if let Err(CallError::Rejected(Refusal { status: 400 | 404, .. })) = polled {
+            let listing = self.directory.fetch(LISTING_FRESH).await?;
+            let gone = wanted.iter().filter(|symbol| !listing.is_empty() && !listing.contains_key(*symbol));
+            if gone.filter(|symbol| self.delisted.borrow_mut().insert(symbol)).count() > 0 {
+                return ask().await;
+            }
+        }
+        polled
     }
 
     pub async fn run(&self, job: &Job) -> Result<Fetched, CallError> {
@@ -47,6 +75,7 @@ impl Fetcher {
                 let mut unlisted = Vec::new();
                 // A raw subscription is named in the venue's own words, not by a symbol.
                 for topic in topics.iter().filter(|topic| topic.channel != Channel::Raw) {
+                    self.delisted.borrow_mut().remove(topic.symbol);
                     if let Err(error) = self.directory.find(topic.symbol).await? {
                         tracing::error!(event = "feed_failed", venue = self.rest.venue(), %error, "cannot subscribe");
                         let note = Note::FeedFailed {
@@ -61,14 +90,8 @@ impl Fetcher {
                 Fetched::Unlisted(unlisted)
             }
             Job::Poll { channel, ref topics, fallback, .. } => {
-                let mut symbols: Vec<_> = topics.iter().map(|topic| topic.symbol).collect();
-                symbols.sort_unstable();
-                symbols.dedup();
-                Fetched::Polled(
-                    venue
-                        .poll(if fallback { &self.fallback } else { &self.checks }, channel, &symbols)
-                        .await?,
-                )
+                let rest = if fallback { &self.fallback } else { &self.checks };
+                Fetched::Polled(self.poll(rest, channel, topics).await?)
             }
             Job::Trades { symbol, cursor, background } => {
                 let rest = if background {

@@ -43,7 +43,7 @@ fn unordered_ids_on_two_connections_come_once_in_order_or_behind_a_gap() {
 }
 
 #[test]
-fn ten_quiet_minutes_cause_no_reconnect_and_few_checks() {
+fn ten_quiet_minutes_cause_no_reconnect_and_one_check_each_half_minute() {
     for consecutive in [true, false] {
         let mut world = World::new(Plan {
             seed: 0,
@@ -55,7 +55,7 @@ fn ten_quiet_minutes_cause_no_reconnect_and_few_checks() {
         world.run(Duration::from_secs(600));
         let tally = &world.tally;
         assert_eq!((tally.dials, tally.doubts), (1, 0));
-        assert!((3..=6).contains(&tally.polls), "{tally:?}");
+        assert!((19..=21).contains(&tally.polls), "{tally:?}");
     }
 }
 

@@ -1,9 +1,9 @@
 //! Each candle closes once, in order, from the warm-up onwards.
 
-use moorline::sim::{Sim, Sockets, Venue};
+use moorline::sim::{RestFault, Sim, Sockets, Venue};
 use moorline::{Candle, Channel, Client, Decimal, Event, FeedState, Interval, Timestamp};
 
-use super::watcher::{Watcher, busy, calls};
+use super::watcher::{WATCHFUL, Watcher, busy, calls};
 use crate::support::{Rig, eventually, example, secs, symbol};
 
 on_both_venues!(
@@ -139,4 +139,20 @@ fn the_moving_average_example_is_warm_from_its_first_live_candle() {
     let before = range(&running.client("check").0, Venue::Binance, Interval::MINUTE, end - secs(1200), end);
     let sum: Decimal = before.iter().map(|candle| candle.close).sum();
     assert_eq!(average.parse::<Decimal>().unwrap() * Decimal::from(20), sum);
+}
+
+#[test]
+fn with_rest_down_an_upbit_candle_closes_on_the_word_of_a_living_socket() {
+    let (rig, venue) = (Rig::new(Sim::builder().quiet()), Venue::Upbit);
+    let running = rig.start(&rig.public(venue, WATCHFUL));
+    let mut watcher = Watcher::live(&running, venue, Channel::Candles(Interval::SECOND));
+    until_closed(&mut watcher, 1);
+    for path in ["/v1/candles/seconds", "/v1/ticker"] {
+        rig.sim.script(venue, "GET", path, 1000, RestFault::reply(503, &[], ""));
+    }
+    rig.sim.emit_trades(venue, symbol(venue), 1).unwrap();
+    until_closed(&mut watcher, 1);
+    assert_eq!(closed(&watcher).last().unwrap().source, moorline::Source::Stream);
+    rig.sim.clear_scripts(venue);
+    assert_final(&watcher);
 }

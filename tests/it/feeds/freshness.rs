@@ -4,12 +4,14 @@ use std::time::Instant;
 
 use moorline::sim::{RestFault, Sim, Sockets, Venue};
 use moorline::{Channel, Event, FeedState, Interval, Source};
+use serde_json::json;
 
 use super::watcher::{WATCHFUL, Watcher, busy, calls, many_symbols};
 use crate::support::{Rig, eventually, ms, secs, symbol};
 
 on_both_venues!(
-    a_quiet_symbol_is_checked_ever_less_often_and_causes_no_reconnect,
+    a_quiet_symbol_keeps_being_checked_and_causes_no_reconnect,
+    a_delisted_symbol_does_not_spoil_the_polls_of_the_others,
     quiet_symbols_are_checked_in_batches,
     one_muted_topic_is_caught_while_the_socket_carries_others,
     every_channel_notices_a_muted_socket,
@@ -22,7 +24,7 @@ on_both_venues!(
 const CHANNELS: [Channel; 5] =
     [Channel::Trades, Channel::Quotes, Channel::Book, Channel::Ticker, Channel::Candles(Interval::MINUTE)];
 
-fn a_quiet_symbol_is_checked_ever_less_often_and_causes_no_reconnect(venue: Venue) {
+fn a_quiet_symbol_keeps_being_checked_and_causes_no_reconnect(venue: Venue) {
     let rig = Rig::new(Sim::builder().quiet());
     let running = rig.start(&rig.public(venue, &WATCHFUL.replace("after = \"1s\"", "after = \"300ms\"")));
     let mut watcher = Watcher::new(&running, venue, "watcher");
@@ -35,7 +37,32 @@ fn a_quiet_symbol_is_checked_ever_less_often_and_causes_no_reconnect(venue: Venu
     assert_eq!(watcher.states().len(), 2 * CHANNELS.len(), "{:?}", watcher.states());
     assert_eq!(rig.sim.score(venue).dials, 1);
     let checks = calls(&rig, venue, if venue == Venue::Binance { "/ticker/24hr" } else { "/v1/ticker" });
-    assert!(checks >= 2 && checks < (began.elapsed().as_millis() / 400) as usize, "{checks} checks");
+    // Three channels are checked by the ticker, at most once each in `stale_after`.
+    assert!(checks >= 2 && checks <= 3 * (began.elapsed().as_millis() / 300 + 2) as usize, "{checks} checks");
+}
+
+fn a_delisted_symbol_does_not_spoil_the_polls_of_the_others(venue: Venue) {
+    let symbols = many_symbols(venue, 2);
+    let rig = Rig::new(Sim::builder().quiet().symbols(venue, &symbols[..1]));
+    let (path, listing) = match venue {
+        Venue::Binance => (
+            "/api/v3/exchangeInfo",
+            json!({ "symbols": [{ "symbol": symbols[0] }, { "symbol": symbols[1] }] }),
+        ),
+        _ => ("/v1/market/all", json!([{ "market": symbols[0] }, { "market": symbols[1] }])),
+    };
+    // The second is listed only the first time that the list is asked for.
+    rig.sim.script(venue, "GET", path, 1, RestFault::reply(200, &[], listing.to_string()));
+    rig.sim.refuse_handshakes(venue, true);
+    let running = rig.start(&rig.public(venue, ""));
+    let mut watcher = Watcher::new(&running, venue, "watcher");
+    watcher.client.subscribe(venue.name(), Channel::Quotes, &symbols);
+    watcher.until(
+        "the first is polled",
+        |event| matches!(event, Event::Quote(quote) if quote.symbol == symbols[0]),
+    );
+    assert!(rig.sim.requests(venue).iter().any(|request| matches!(request.status, 400 | 404)));
+    assert!(!watcher.states().contains(&FeedState::Failed));
 }
 
 fn quiet_symbols_are_checked_in_batches(venue: Venue) {

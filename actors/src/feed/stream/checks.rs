@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use super::{Assembly, Stream, Trust, sequence};
-use crate::backoff::doubling;
 use crate::event::Event;
 use crate::time::Time;
 use crate::topic::Channel;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-/// A quiet symbol is checked ever less often, down to once in this many `stale_after`.
-const QUIETEST: u32 = 8;
 
 impl Stream {
     /// Whether the stream has just been found stale. If so, `first_trusted` has moved past the sockets at
@@ -105,8 +102,7 @@ impl Stream {
             let baseline = polled.is_some() && newer.is_none() && self.quiet_checks == 0;
             self.quiet_checks = if polled.is_some() { self.quiet_checks.saturating_add(1) } else { 1 };
             if !baseline {
-                self.ask_at =
-                    now + doubling(self.stale_after, self.stale_after * QUIETEST, self.quiet_checks);
+                self.ask_at = now + self.stale_after;
             }
             if newer == Some(false) {
                 self.answerable_socket = self.newest_socket;

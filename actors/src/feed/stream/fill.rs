@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Assembly, Stream, Trust};
 use crate::backoff::doubling;
 use crate::event::Event;
@@ -20,10 +22,16 @@ impl Stream {
     pub fn poll_fetch(&mut self, now: Now, out: &mut Vec<Event>) -> Option<Job> {
         let overdue = self.hole_since.is_some_and(|since| now.time >= since + FILL_WITHIN)
             || self.fruitless >= FRUITLESS_FETCHES;
+        let is_carried = self.carried.is_some() && !self.is_broken();
         match &mut self.assembly {
             Assembly::Trades(trades) if overdue => trades.give_up(out),
             Assembly::Candles(candles) if overdue => {
                 candles.give_up(&Event::gap(self.venue, self.topic), out)
+            }
+            // REST has not answered, and a socket that had died before the candle's end would have shown by now.
+            Assembly::Candles(candles) if is_carried => {
+                let until = now.venue.checked_sub(self.stale_after).unwrap_or(Timestamp::MIN);
+                candles.close_unchecked(self.newest_socket, until, out);
             }
             _ => {}
         }

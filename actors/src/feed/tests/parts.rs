@@ -95,6 +95,21 @@ fn book_after(changes: &[Level], count: usize) -> Book {
     }
 }
 
+#[test]
+fn a_candle_closes_without_rest_only_on_the_word_of_a_socket_that_missed_nothing() {
+    let (mut candles, mut out) = (Candles::new(Interval::MINUTE, false, EPOCH), Vec::new());
+    for socket in [1, 2] {
+        candles.streamed(Arc::new(candle(0, 3, false)), socket, &mut Vec::new());
+    }
+    candles.doubt(2);
+    for (socket, until) in [(1, minute(1)), (2, minute(2)), (3, minute(2))] {
+        candles.close_unchecked(socket, until, &mut out);
+    }
+    assert!(out.is_empty(), "{out:?}");
+    (0..2).for_each(|_| candles.close_unchecked(1, minute(2), &mut out));
+    assert!(matches!(&out[..], [Event::Candle(closed)] if **closed == candle(0, 3, true)), "{out:?}");
+}
+
 proptest! {
     #![proptest_config(crate::seeded(64))]
 
