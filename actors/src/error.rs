@@ -36,6 +36,9 @@ pub enum CallError {
     /// An order's reply was lost, and it cannot be told from others like it. These are their ids at the venue.
     #[error("ambiguous: it may be any of the venue's orders {}, or none; check them, and do not place it again", .0.join(", "))]
     Ambiguous(Vec<String>),
+    /// The venue once had the order, and has for a long time denied it, as after the reset of a test network.
+    #[error("the venue no longer knows the order, so it may have had more fills; check the key's account")]
+    Forgotten,
     /// A read failed each time that it was tried.
     #[error("gave up after {attempts} attempts; the last was {last}")]
     RetriesExhausted {

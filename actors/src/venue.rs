@@ -331,6 +331,18 @@ pub struct Search {
     pub client_id: String,
     /// What we asked for and when, for a venue without client ids to match on.
     pub intent: Option<(NewOrder, Timestamp)>,
+    /// Whether "no such order" may now be taken as proof, so that a dearer search is worth its cost.
+    pub conclusive: bool,
+}
+
+impl Rest {
+    /// Sends a call about something that may not exist. `None` if it is refused with the code `absent`.
+    pub async fn send_unless(&self, request: Request, absent: &str) -> Result<Option<Response>, CallError> {
+        match self.send(request).await {
+            Err(CallError::Rejected(refusal)) if refusal.code == absent => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
 }
 
 /// A venue's orders and balances.

@@ -12,9 +12,9 @@ use super::{StateDir, is_halted};
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE orders (
-        account TEXT NOT NULL, strategy TEXT NOT NULL, id TEXT NOT NULL,
+        account TEXT NOT NULL, file TEXT NOT NULL, strategy TEXT NOT NULL, id TEXT NOT NULL,
         process TEXT NOT NULL, open INTEGER NOT NULL, body TEXT NOT NULL,
-        PRIMARY KEY (account, strategy, id));
+        PRIMARY KEY (account, id));
     CREATE TABLE ordered (
         account TEXT NOT NULL, currency TEXT NOT NULL, until INTEGER NOT NULL, value TEXT NOT NULL,
         PRIMARY KEY (account, currency, until))";
@@ -40,17 +40,18 @@ impl SqliteJournal {
 }
 
 fn put(database: &Connection, owner: &Owner, entry: &Entry, process: &str) -> rusqlite::Result<()> {
-    let mut put = database.prepare_cached("INSERT OR REPLACE INTO orders VALUES (?, ?, ?, ?, ?, ?)")?;
-    put.execute((&owner.account, &owner.strategy, &entry.id, process, entry.open, &entry.body)).map(drop)
+    let mut put = database.prepare_cached("INSERT OR REPLACE INTO orders VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+    put.execute((&owner.account, &owner.file, &owner.strategy, &entry.id, process, entry.open, &entry.body))
+        .map(drop)
 }
 
-/// The owner's entries, each with the process that holds it.
-fn entries_of(database: &Connection, owner: &Owner) -> rusqlite::Result<Vec<(String, Entry)>> {
+/// The entries of the owner's strategy, each with its settings file and the process that holds it.
+fn entries_of(database: &Connection, owner: &Owner) -> rusqlite::Result<Vec<(String, String, Entry)>> {
     let read = |row: &rusqlite::Row<'_>| {
-        Ok((row.get(0)?, Entry { id: row.get(1)?, open: row.get(2)?, body: row.get(3)? }))
+        Ok((row.get(0)?, row.get(1)?, Entry { id: row.get(2)?, open: row.get(3)?, body: row.get(4)? }))
     };
     database
-        .prepare("SELECT process, id, open, body FROM orders WHERE account = ? AND strategy = ?")?
+        .prepare("SELECT file, process, id, open, body FROM orders WHERE account = ? AND strategy = ?")?
         .query_map((&owner.account, &owner.strategy), read)?
         .collect()
 }
@@ -58,14 +59,21 @@ fn entries_of(database: &Connection, owner: &Owner) -> rusqlite::Result<Vec<(Str
 /// Counts an order against the account's caps, or says which it would pass.
 fn charge(
     database: &Connection,
+    dir: &StateDir,
     account: &str,
     allowance: &Allowance,
     now: Time,
 ) -> rusqlite::Result<Result<(), NotSent>> {
     if let Some(most) = allowance.open_orders {
-        let mut select = database.prepare_cached("SELECT id, open FROM orders WHERE account = ?")?;
-        let held: HashMap<String, bool> =
-            select.query_map([account], |row| Ok((row.get(0)?, row.get(1)?)))?.collect::<Result<_, _>>()?;
+        let mut select = database.prepare_cached("SELECT process, id, open FROM orders WHERE account = ?")?;
+        let (mut held, mut alive) = (HashMap::<String, bool>::new(), HashMap::<String, bool>::new());
+        for row in select.query_map([account], |row| row.try_into())? {
+            let (process, id, open) = row?;
+            // Nobody follows a dead process's orders, so only the venue's list says whether they are open.
+            if *alive.entry(process).or_insert_with_key(|process| dir.is_alive(process)) {
+                held.insert(id, open);
+            }
+        }
         let elsewhere = allowance.seen_open.iter().filter(|id| !held.contains_key(*id)).count();
         let open = (held.values().filter(|open| **open).count() + elsewhere) as u64;
         if open >= most {
@@ -120,8 +128,9 @@ impl Journal for SqliteJournal {
         let transaction =
             self.database.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
         let mut orphans = Vec::new();
-        for (process, entry) in entries_of(&transaction, owner).map_err(failed)? {
-            if !dir.is_alive(&process) && wanted(&entry)? {
+        for (file, process, entry) in entries_of(&transaction, owner).map_err(failed)? {
+            let same_or_moved = file == owner.file || matches!(std::fs::exists(&file), Ok(false));
+            if same_or_moved && !dir.is_alive(&process) && wanted(&entry)? {
                 put(&transaction, owner, &entry, &dir.process).map_err(failed)?;
                 orphans.push(entry);
             }
@@ -137,16 +146,16 @@ impl Journal for SqliteJournal {
             let apply = |write: &JournalWrite| match write {
                 JournalWrite::Admit(..) if halted => Ok(Err(NotSent::Halted)),
                 JournalWrite::Admit(owner, entry, allowance) => {
-                    match (charge(&transaction, &owner.account, allowance, self.clock.now())?, entry) {
+                    match (charge(&transaction, dir, &owner.account, allowance, self.clock.now())?, entry) {
                         (Ok(()), Some(entry)) => put(&transaction, owner, entry, &dir.process).map(Ok),
                         (answer, _) => Ok(answer),
                     }
                 }
                 JournalWrite::Update(owner, entry) => put(&transaction, owner, entry, &dir.process).map(Ok),
                 JournalWrite::Remove(owner, id) => {
-                    let mut remove = transaction
-                        .prepare_cached("DELETE FROM orders WHERE account = ? AND strategy = ? AND id = ?")?;
-                    remove.execute((&owner.account, &owner.strategy, id)).map(|_| Ok(()))
+                    let mut remove =
+                        transaction.prepare_cached("DELETE FROM orders WHERE account = ? AND id = ?")?;
+                    remove.execute((&owner.account, id)).map(|_| Ok(()))
                 }
             };
             let answers = writes.iter().map(apply).collect::<Result<_, _>>()?;

@@ -108,7 +108,7 @@ impl Desk {
         let setup = &self.rest.pipeline.setup;
         let mode = if setup.dry_run { " dry run" } else { "" };
         let account = format!("{} {}{mode}", setup.record, self.key.account);
-        Owner { account, strategy: format!("{}#{strategy}", setup.settings_file) }
+        Owner { account, file: setup.settings_file.clone(), strategy: strategy.to_owned() }
     }
 
     pub(super) async fn until(&self, holds: impl Fn() -> bool) {
@@ -288,7 +288,17 @@ impl Desk {
                 holder.party.inbox.push(&mut events);
                 holder.ready = true;
             }
-            Step::Save { owner, entry } => drop(self.scribe.write(JournalWrite::Update(owner_of(owner), entry))),
+            Step::Save { owner, entry, totals } => {
+                let awaited = totals.map(|totals| (OrderId(entry.id.as_str().into()), totals));
+                let written = self.scribe.write(JournalWrite::Update(owner_of(owner), entry));
+                if let Some((id, totals)) = awaited {
+                    self.spawn(async move |desk| {
+                        // A journal that fails must not keep fills from their owner.
+                        let _ = written.await;
+                        desk.tracker.borrow_mut().handle_saved(&id, totals);
+                    });
+                }
+            }
             Step::Forget { owner, id } => drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string()))),
             Step::Withdraw(id) => self.withdraw(&id),
             Step::Query { id, search, asked } => self.spawn(async move |desk| {

@@ -16,7 +16,9 @@ use crate::store::{StoreError, Worker};
 pub struct Owner {
     /// The venue's kind and address, and the account. A dry run has one of its own.
     pub account: String,
-    /// The settings file and the strategy.
+    /// The settings file's path.
+    pub file: String,
+    /// The strategy's name.
     pub strategy: String,
 }
 
@@ -36,7 +38,7 @@ pub struct Entry {
 pub struct Allowance {
     /// The cap on open orders.
     pub open_orders: Option<u64>,
-    /// The ids of orders that may be open. Those that the journal does not hold count towards that cap as well.
+    /// The ids of orders that may be open. Those that no living process holds count towards that cap as well.
     pub seen_open: Vec<String>,
     /// The order's currency and value, and the cap on the sum of values in a period.
     pub value: Option<(String, Decimal, Decimal, Duration)>,
@@ -56,6 +58,7 @@ pub enum JournalWrite {
 /// Keeps orders on disk.
 pub trait Journal: Send {
     /// Takes over the owner's entries from processes that have ended, as far as they are `wanted`.
+    /// Those of a settings file that no longer exists go to the same strategy under any other.
     /// If one of them is damaged, it takes none.
     fn adopt(
         &mut self,
@@ -161,7 +164,8 @@ mod tests {
     fn a_burst_of_orders_shares_one_sync() {
         let (sender, syncs) = mpsc::channel();
         let (journal, finish) = Worker::<dyn Journal>::start("journal", Box::new(Syncs(sender))).unwrap();
-        let (scribe, owner) = (Scribe::new(journal), Owner { account: "a".into(), strategy: "s".into() });
+        let (scribe, owner) =
+            (Scribe::new(journal), Owner { account: "a".into(), file: "f".into(), strategy: "s".into() });
         let admit = |_| scribe.write(JournalWrite::Admit(owner.clone(), None, Allowance::default()));
         let answers = actix::System::new().block_on(async { join_all((0..100).map(admit)).await });
         assert_eq!(answers, vec![Ok(()); 100]);

@@ -36,6 +36,12 @@ impl Report {
     }
 }
 
+impl Search {
+    pub(super) fn by_venue_id(symbol: &'static str, id: String) -> Search {
+        Search { symbol, id: Some(id), client_id: String::new(), intent: None, conclusive: false }
+    }
+}
+
 impl Desk {
     pub(super) fn matches_orders(&self) -> bool {
         let setup = &self.rest.pipeline.setup;
@@ -77,7 +83,7 @@ impl Desk {
             return;
         }
         self.spawn(async move |desk| {
-            let search = Search { symbol, id: Some(id), client_id: String::new(), intent: None };
+            let search = Search::by_venue_id(symbol, id);
             for wait in [Duration::ZERO, SECOND_LOOK] {
                 tokio::time::sleep(wait).await;
                 if let Ok(Some(report)) = desk.market.look_up(&desk.rest, &search).await {
@@ -96,6 +102,10 @@ impl Desk {
     pub(super) async fn find(&self, id: &OrderId, search: &Search) -> Result<Option<Report>, CallError> {
         let intent = search.intent.as_ref().filter(|_| search.id.is_none() && self.matches_orders());
         let Some((order, placed)) = intent else { return self.market.look_up(&self.rest, search).await };
+        // Once it has been told as not sent, one that fits it is most likely its replacement.
+        if self.order(id).is_some_and(|order| order.state.is_final()) {
+            return Ok(None);
+        }
         let setup = &self.rest.pipeline.setup;
         let until = placed
             .checked_add(order.deadline.saturating_add(2 * setup.profile.timeout))

@@ -28,6 +28,10 @@ use crate::venue::Search;
 
 /// An order that was placed elsewhere is cancelled and looked up this often before we give up on it.
 const FOREIGN_CANCEL_TRIES: u32 = 12;
+/// The venue's refusal of such a cancel is believed only after this many tries, since queries can trail.
+const REFUSALS_DOUBTED: u32 = 3;
+/// The most orders that one party may have in memory and in the journal.
+const LONGEST_BACKLOG: usize = 10_000;
 
 impl Desk {
     fn rest_for(&self, caller: Caller) -> Rest {
@@ -72,12 +76,22 @@ impl Desk {
             return party.inbox.push_one(order.refused(self.rest.venue(), id, reason));
         }
         let rest = self.rest_for(party.caller);
-        let holder = self.find_holder(&party.inbox).unwrap_or_else(|| self.begin_recovery(party));
+        let holder = self.find_holder(&party.inbox).unwrap_or_else(|| self.begin_recovery(party.clone()));
+        let backlog = self.tracker.borrow().backlog(holder);
+        let problem =
+            || format!("{LONGEST_BACKLOG} orders are unfinished, or their events unread; read the events");
+        if backlog >= LONGEST_BACKLOG {
+            return party.inbox.push_one(order.refused(rest.venue(), id, NotSent::OverCap(problem())));
+        } else if backlog + 1 == LONGEST_BACKLOG {
+            // Whoever reads no events would not see the refusals either.
+            let (venue, strategy, cause) = (rest.venue(), party.caller.name, problem());
+            tracing::error!(event = "orders_unread", venue, strategy, cause, "further orders are not sent");
+        }
         let (deadline, held) = (asked + order.deadline, !self.holders.borrow()[holder].ready);
         let sent_by = deadline + rest.pipeline.setup.profile.timeout;
         let (credential, placed) = (self.key.name.to_owned(), Timestamp::now());
-        let saved =
-            Saved { order, credential, placed, sent_by, venue_id: None, acknowledged: BTreeSet::new() };
+        let (acknowledged, totals) = Default::default();
+        let saved = Saved { order, credential, placed, sent_by, venue_id: None, acknowledged, totals };
         let withdrawn = Rc::new(Notify::new());
         self.withdrawals.borrow_mut().insert(id.clone(), withdrawn.clone());
         self.tracker.borrow_mut().handle_new(id.clone(), holder, saved.clone(), held);
@@ -225,23 +239,21 @@ impl Desk {
             let cancelled = self.market.cancel(&self.rest, symbol, &id).await;
             let found = match cancelled {
                 Ok(Some(ref report)) if report.state.is_final() => Ok(Some(self.to_order(report))),
-                Err(
-                    error @ (CallError::NotSent(NotSent::Forbidden(_))
-                    | CallError::BadCredential(_)
-                    | CallError::Rejected(_)),
-                ) => {
+                Err(error @ (CallError::NotSent(NotSent::Forbidden(_)) | CallError::BadCredential(_))) => {
                     return Err(error);
                 }
                 _ => self.look_up(self.rest.caller, symbol, id.clone()).await,
             };
-            match found {
-                Ok(Some(order)) if order.state.is_final() => return Ok(order),
-                Ok(None) if matches!(cancelled, Ok(None)) && tries > 3 => {
+            match (found, cancelled) {
+                (Ok(Some(order)), _) if order.state.is_final() => return Ok(order),
+                // Not every venue says in which words it refuses to cancel an order that has just closed.
+                (_, Err(error @ CallError::Rejected(_))) if tries > REFUSALS_DOUBTED => return Err(error),
+                (Ok(None), Ok(None)) if tries > REFUSALS_DOUBTED => {
                     let message = format!("there is no order {id} on {symbol}");
                     return Err(CallError::Rejected(Refusal { status: 404, code: String::new(), message }));
                 }
-                Ok(_) => {}
-                Err(error) => last = error,
+                (Ok(_), _) => {}
+                (Err(error), _) => last = error,
             }
             tokio::time::sleep(doubling(Duration::from_millis(200), Duration::from_secs(5), tries)).await;
         }
@@ -254,7 +266,7 @@ impl Desk {
         symbol: &'static str,
         id: String,
     ) -> Result<Option<Order>, CallError> {
-        let search = Search { symbol, id: Some(id), client_id: String::new(), intent: None };
+        let search = Search::by_venue_id(symbol, id);
         Ok(self.market.look_up(&self.rest_for(caller), &search).await?.map(|report| self.to_order(&report)))
     }
 

@@ -115,6 +115,7 @@ impl World {
             sent_by: self.now,
             venue_id: None,
             acknowledged: BTreeSet::new(),
+            totals: BTreeSet::new(),
         };
         self.journal.insert(id.clone(), (owner, entry(&id, &saved, true).body));
         self.placed_by.insert(id.clone(), owner);
@@ -176,7 +177,7 @@ impl World {
                 }
                 (self.owners[owner].inbox, self.owners[owner].recovering) = (events.into(), false);
             }
-            Step::Save { owner, entry } => {
+            Step::Save { owner, entry, .. } => {
                 self.unsynced.push((OrderId(entry.id.into()), Some((owner, entry.body))))
             }
             Step::Forget { id, .. } => self.unsynced.push((id, None)),
@@ -342,4 +343,67 @@ fn every_order_and_fill_is_told_exactly_whatever_is_lost_late_or_repeated() {
     for end in [OrderState::Filled, OrderState::Cancelled, OrderState::NotSent] {
         assert!(ends.iter().filter(|state| **state == end).count() > 100, "too few were {end}");
     }
+}
+
+#[test]
+fn a_burst_of_fills_is_journaled_in_batches_and_at_its_end() {
+    let mut world = World::new(0);
+    world.place(0);
+    let id = world.placed_by.keys().next().unwrap().clone();
+    world.arrive(id.clone(), false);
+    let (one, time) = (Decimal::ONE, Timestamp::UNIX_EPOCH);
+    let fills = (0..5050).map(|id| Execution { id: id.to_string(), price: one, size: one, fee: None, time });
+    let report = Report { filled: 5050.into(), fills: fills.collect(), ..world.truth(&id).unwrap() };
+    let (mut tracker, now) = (world.tracker, world.now);
+    tracker.handle_placed(&id, Ok(report), now);
+    for step in tracker.poll(now) {
+        if let Step::Tell { owner, events } = step {
+            events.iter().for_each(|event| tracker.handle_acknowledged(owner, event));
+        }
+    }
+    let body = |step| if let Step::Save { entry, .. } = step { Some(entry.body) } else { None };
+    let saves: Vec<_> = tracker.poll(now).into_iter().filter_map(body).collect();
+    let last: Saved = serde_json::from_str(saves.last().unwrap()).unwrap();
+    assert_eq!((saves.len(), last.acknowledged.len()), (150, 5050));
+}
+
+#[test]
+fn a_share_of_a_total_that_was_told_just_before_a_crash_comes_again_under_the_same_id() {
+    let mut world = World::new(0);
+    world.place(0);
+    let (id, now) = (world.placed_by.keys().next().unwrap().clone(), world.now);
+    world.arrive(id.clone(), false);
+    let open = world.truth(&id).unwrap();
+    // Gives the entry that was saved, and the fills that were told once it had been.
+    let hear_total = |tracker: &mut Tracker, size: Decimal| {
+        let total =
+            Execution { id: String::new(), price: 100.into(), size, fee: None, time: Timestamp::UNIX_EPOCH };
+        tracker.handle_report(Report { filled: size, fills: vec![total], ..open.clone() }, now);
+        let mut saved = String::new();
+        for step in tracker.poll(now) {
+            match step {
+                Step::Save { entry, totals: Some(totals), .. } => {
+                    saved = entry.body;
+                    tracker.handle_saved(&id, totals);
+                }
+                Step::Tell { .. } | Step::Replay { .. } => {
+                    panic!("{step:?} came before the journal's answer")
+                }
+                _ => {}
+            }
+        }
+        let events = tracker.poll(now).into_iter().flat_map(|step| match step {
+            Step::Tell { events, .. } | Step::Replay { events, .. } => events,
+            _ => Vec::new(),
+        });
+        let fill = |event| {
+            if let Event::Fill(fill) = event { Some(format!("{}: {}", fill.id, fill.size)) } else { None }
+        };
+        (saved, events.filter_map(fill).collect::<Vec<_>>())
+    };
+    let (saved, told) = hear_total(&mut world.tracker, 1.into());
+    assert_eq!(told, ["1@100: 1"]);
+    let mut restarted = Tracker::new("venue", "main", SETTLE_AFTER);
+    restarted.handle_recovery(0, vec![(id.clone(), serde_json::from_str(&saved).unwrap())], now);
+    assert_eq!(hear_total(&mut restarted, 3.into()).1, ["1@100: 1", "3@300: 2"]);
 }

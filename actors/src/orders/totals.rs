@@ -17,9 +17,9 @@ fn read_id(id: &str) -> Option<(Decimal, Decimal)> {
     size.parse().ok().zip(value.parse().ok())
 }
 
-/// Adds to `fills` whatever `total` has beyond them. `acknowledged` are the ids of fills told in an earlier life.
-pub(super) fn add_total(fills: &mut Vec<Execution>, acknowledged: &BTreeSet<String>, total: &Execution) {
-    let mut steps: BTreeSet<_> = acknowledged.iter().filter_map(|id| read_id(id)).collect();
+/// Adds to `fills` whatever `total` has beyond them. `named` are the ids given so far, in earlier lives too.
+pub(super) fn add_total(fills: &mut Vec<Execution>, named: &BTreeSet<String>, total: &Execution) {
+    let mut steps: BTreeSet<_> = named.iter().filter_map(|id| read_id(id)).collect();
     if steps.last().is_none_or(|(size, _)| total.size > *size) {
         steps.insert((total.size, total.size.saturating_mul(total.price).round_dp(PLACES)));
     }

@@ -1,6 +1,6 @@
 //! The life of one order: what is known of it, what its owner has been told, and what to ask next.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +22,10 @@ const EAGER_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// "No such order" must be the answer this often.
 const DENIALS_NEEDED: u32 = 3;
+/// Queries trail much further while a venue is in trouble, so the last word takes this many settling times.
+const LAST_WORD: u32 = 20;
+/// In a burst of fills, acknowledgements are journaled this many at a time, since each entry lists them all.
+const JOURNALED_TOGETHER: usize = 100;
 
 /// What the journal keeps of an order.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,6 +39,8 @@ pub(super) struct Saved {
     pub venue_id: Option<String>,
     /// Fills whose callback has returned.
     pub acknowledged: BTreeSet<String>,
+    /// The ids that we gave to fills which the venue tells only as a total.
+    pub totals: BTreeSet<String>,
 }
 
 /// A question that is asked again, ever more slowly, until it is dropped.
@@ -86,6 +92,9 @@ pub(super) struct Tracked {
     pub state: Option<OrderState>,
     error: Option<CallError>,
     fills: Vec<Execution>,
+    /// The ids of `fills`, and the sum of their sizes.
+    fill_ids: HashSet<String>,
+    filled: Decimal,
     /// For an order from a dead process, the fills that this one has heard on its own stream. Any other may have
     /// been told before, however late a trailing query brings it.
     pub heard_live: Option<BTreeSet<String>>,
@@ -96,13 +105,19 @@ pub(super) struct Tracked {
     told_fills: usize,
     told: Option<(OrderState, usize)>,
     pub end_acknowledged: bool,
+    /// How many of `saved.totals` the journal has answered for.
+    pub totals_journaled: usize,
     /// Whether the venue has answered for it in this process's life.
     pub confirmed: bool,
     /// Until then, "no such order" proves nothing.
     pub doubt_until: Time,
+    /// How often, and since when, that has been the venue's only answer.
     denials: u32,
+    denied_since: Option<Time>,
     pub query: Errand,
     pub cancel: Errand,
+    /// Whether a cancel was ever asked for. It still holds if an order that we had given up on turns up.
+    pub unwanted: bool,
 }
 
 impl Tracked {
@@ -111,6 +126,7 @@ impl Tracked {
             id,
             owner,
             symbol: intern(&saved.order.symbol),
+            totals_journaled: saved.totals.len(),
             saved,
             sending: false,
             held: false,
@@ -118,6 +134,8 @@ impl Tracked {
             state: None,
             error: None,
             fills: Vec::new(),
+            fill_ids: HashSet::new(),
+            filled: Decimal::ZERO,
             heard_live: None,
             reported_filled: Decimal::ZERO,
             reported_end: None,
@@ -127,8 +145,10 @@ impl Tracked {
             confirmed: false,
             doubt_until: Time(0),
             denials: 0,
+            denied_since: None,
             query: Errand::default(),
             cancel: Errand::default(),
+            unwanted: false,
         }
     }
 
@@ -136,12 +156,31 @@ impl Tracked {
         self.state.is_some_and(OrderState::is_final)
     }
 
-    fn filled(&self) -> Decimal {
-        self.fills.iter().fold(Decimal::ZERO, |sum, fill| sum.saturating_add(fill.size))
+    /// Whether its end is our own conclusion, and not what the venue has said of it.
+    fn is_presumed_ended(&self) -> bool {
+        self.is_final() && (self.saved.venue_id.is_none() || matches!(self.error, Some(CallError::Forgotten)))
     }
 
     fn lacks_fills(&self) -> bool {
-        self.filled() < self.reported_filled
+        self.filled < self.reported_filled
+    }
+
+    /// A fill that we named is not told until its id is in the journal. Otherwise a restart would cut the total
+    /// differently, and tell that part again under another id.
+    pub fn awaits_journal(&self) -> bool {
+        self.totals_journaled < self.saved.totals.len() && !self.end_acknowledged
+    }
+
+    /// What the journal's entry must keep up with.
+    pub fn journaled(&self) -> (bool, bool, usize, usize) {
+        let done = self.saved.acknowledged.len();
+        let in_burst = done >= JOURNALED_TOGETHER && done < self.fills.len();
+        (
+            self.saved.venue_id.is_some(),
+            self.is_final(),
+            self.saved.totals.len(),
+            if in_burst { done - done % JOURNALED_TOGETHER } else { done },
+        )
     }
 
     /// Whether it is still worth cancelling, and can be named to the venue.
@@ -149,30 +188,37 @@ impl Tracked {
         self.saved.venue_id.is_some() && self.reported_end.is_none()
     }
 
-    pub fn search(&self) -> Search {
+    pub fn search(&self, now: Time) -> Search {
         let intent = Some((self.saved.order.clone(), self.saved.placed));
         Search {
             symbol: self.symbol,
             id: self.saved.venue_id.clone(),
             client_id: self.id.to_string(),
             intent,
+            conclusive: now >= self.doubt_until,
         }
     }
 
     /// Takes a report from any source, in any order. Nothing that is known is ever taken back.
     pub fn apply(&mut self, report: Report, now: Time) {
-        // The venue's word outranks our conclusion that it never got the order.
-        if self.is_final() && self.saved.venue_id.is_none() {
+        // The venue's word outranks our conclusion that it has no such order.
+        if self.is_presumed_ended() {
             (self.state, self.end_acknowledged) = (None, false);
+            if self.unwanted {
+                self.cancel.by(now);
+            }
         }
-        self.saved.venue_id = Some(report.id);
+        (self.saved.venue_id, self.denials, self.denied_since) = (Some(report.id), 0, None);
+        let known = self.fills.len();
         for fill in report.fills {
             if fill.id.is_empty() {
-                super::totals::add_total(&mut self.fills, &self.saved.acknowledged, &fill);
-            } else if !self.fills.iter().any(|known| known.id == fill.id) {
+                super::totals::add_total(&mut self.fills, &self.saved.totals, &fill);
+                self.saved.totals.extend(self.fills[known..].iter().map(|fill| fill.id.clone()));
+            } else if self.fill_ids.insert(fill.id.clone()) {
                 self.fills.push(fill);
             }
         }
+        self.filled = self.fills[known..].iter().fold(self.filled, |sum, fill| sum.saturating_add(fill.size));
         self.reported_filled = self.reported_filled.max(report.filled);
         self.reported_end = self.reported_end.or(Some(report.state).filter(|state| state.is_final()));
         // The end is told only after every fill, so that a strategy's sums are right when it hears it.
@@ -209,14 +255,26 @@ impl Tracked {
     }
 
     /// A query that was asked at `asked` has come back without a report: `denied`, or it failed.
-    pub fn not_found(&mut self, denied: bool, asked: Time, now: Time) {
+    pub fn not_found(&mut self, denied: bool, asked: Time, settle_after: Duration, now: Time) {
         self.denials = self.denials.saturating_add(denied.into());
+        self.denied_since = self.denied_since.or(denied.then_some(asked));
+        let denied_for = self.denied_since.map_or(Duration::ZERO, |since| asked - since);
         let absent = denied && self.denials >= DENIALS_NEEDED && asked >= self.doubt_until;
-        // One that the venue once had and now denies stays unknown, and is not worth holding up a start for.
+        let last_word = absent && denied_for >= settle_after.saturating_mul(LAST_WORD);
+        // One that the venue once had and now denies is not worth holding up a start for.
         self.confirmed |= absent;
-        if absent && self.saved.venue_id.is_none() {
+        if absent && self.saved.venue_id.is_none() && !self.is_final() {
             self.failed(NotSent::NeverArrived.into(), Duration::ZERO, now);
-        } else if !self.is_final() {
+        }
+        if self.is_final() {
+            // With the stream down, nothing else would bring an order that queries were slow to show.
+            if self.is_presumed_ended() && !last_word {
+                self.query.by(now + denied_for.max(settle_after).max(FIRST_RETRY));
+            }
+        } else if last_word {
+            self.state = Some(self.reported_end.unwrap_or(OrderState::Cancelled));
+            (self.error, self.cancel.due) = (Some(CallError::Forgotten), None);
+        } else {
             // Once the venue answers, the end is a few queries away, however many have failed.
             let in_doubt = now < self.doubt_until + EAGER_RETRY || (denied && !absent);
             self.query.again(if in_doubt { EAGER_RETRY } else { LONGEST_RETRY }, now);
@@ -233,7 +291,6 @@ impl Tracked {
 
     /// A query has come back with a report, which has been applied.
     pub fn found(&mut self, now: Time) {
-        self.denials = 0;
         if self.lacks_fills() || (!self.is_final() && !self.saved.order.can_rest()) {
             self.query.due = None;
             self.query.again(LONGEST_RETRY, now);
@@ -254,7 +311,7 @@ impl Tracked {
             size: order.size(),
             price: order.price(),
             state: self.state.unwrap_or(OrderState::Unknown),
-            filled_size: self.filled(),
+            filled_size: self.filled,
             label: order.label.clone(),
             error: self.error.clone(),
         }

@@ -36,9 +36,11 @@ pub(super) enum Step {
         owner: usize,
         events: Vec<Event>,
     },
+    /// With `totals`, the driver calls [`Tracker::handle_saved`] once the write has worked or failed.
     Save {
         owner: usize,
         entry: Entry,
+        totals: Option<usize>,
     },
     Forget {
         owner: usize,
@@ -70,6 +72,8 @@ pub(super) struct Tracker {
     /// Orders whose owner has not acknowledged their end, and those with an errand.
     current: BTreeSet<OrderId>,
     busy: BTreeSet<OrderId>,
+    /// How many of the current ones are each owner's.
+    backlogs: HashMap<usize, usize>,
     ended: VecDeque<OrderId>,
     /// Owners that hear nothing until their orders are accounted for, and when to stop waiting.
     recovering: BTreeMap<usize, Time>,
@@ -94,6 +98,7 @@ impl Tracker {
             by_venue_id: HashMap::new(),
             current: BTreeSet::new(),
             busy: BTreeSet::new(),
+            backlogs: HashMap::new(),
             ended: VecDeque::new(),
             recovering: BTreeMap::new(),
             live_since: None,
@@ -113,6 +118,11 @@ impl Tracker {
         current
             .filter(|tracked| !tracked.is_final())
             .map(|tracked| (tracked.owner, &tracked.id, tracked.symbol))
+    }
+
+    /// How many of the owner's orders are unfinished, or have an end that it has yet to acknowledge.
+    pub fn backlog(&self, owner: usize) -> usize {
+        self.backlogs.get(&owner).copied().unwrap_or(0)
     }
 
     pub fn is_held(&self, id: &OrderId) -> bool {
@@ -146,10 +156,7 @@ impl Tracker {
     /// Changes an order, and then does what follows from the change.
     fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
         let Some(tracked) = self.orders.get_mut(id) else { return };
-        let journaled = |tracked: &Tracked| {
-            (tracked.saved.venue_id.is_some(), tracked.saved.acknowledged.len(), tracked.is_final())
-        };
-        let before = journaled(tracked);
+        let before = tracked.journaled();
         change(tracked);
         let owner = tracked.owner;
         if let Some(venue_id) = &tracked.saved.venue_id {
@@ -161,16 +168,19 @@ impl Tracker {
         if tracked.query.is_pending() || tracked.cancel.is_pending() {
             self.busy.insert(id.clone());
         }
-        if !self.recovering.contains_key(&owner) {
+        if !self.recovering.contains_key(&owner) && !tracked.awaits_journal() {
             let events = tracked.tell(self.venue, self.credential, false);
             self.steps.extend((!events.is_empty()).then_some(Step::Tell { owner, events }));
         }
         if !tracked.end_acknowledged {
-            self.current.insert(id.clone());
-            if before != journaled(tracked) {
-                self.steps.push(Step::Save { owner, entry: entry(id, &tracked.saved, !tracked.is_final()) });
+            *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id.clone()));
+            if before != tracked.journaled() {
+                let totals = tracked.awaits_journal().then_some(tracked.saved.totals.len());
+                let entry = entry(id, &tracked.saved, !tracked.is_final());
+                self.steps.push(Step::Save { owner, entry, totals });
             }
         } else if self.current.remove(id) {
+            self.backlogs.entry(owner).and_modify(|backlog| *backlog -= 1);
             self.steps.push(Step::Forget { owner, id: id.clone() });
             self.ended.push_back(id.clone());
             if self.ended.len() > ENDED_KEPT
@@ -188,7 +198,7 @@ impl Tracker {
         let mut tracked = Tracked::new(id.clone(), owner, saved);
         (tracked.sending, tracked.held) = (true, held);
         self.orders.insert(id.clone(), tracked);
-        self.current.insert(id);
+        *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id));
     }
 
     pub fn handle_let_go(&mut self, id: &OrderId) {
@@ -244,7 +254,7 @@ impl Tracker {
                 .as_deref()
                 .is_none_or(|named| named == id.as_str() || !OrderId::looks_like_ours(named))
         };
-        let result = result.map(|found| found.filter(is_this_order));
+        let (result, settle_after) = (result.map(|found| found.filter(is_this_order)), self.settle_after);
         self.with(id, |tracked| {
             tracked.query.returned();
             match result {
@@ -254,9 +264,9 @@ impl Tracker {
                 }
                 Err(error @ CallError::Ambiguous(_)) => {
                     tracked.ambiguous(error);
-                    tracked.not_found(false, asked, now);
+                    tracked.not_found(false, asked, settle_after, now);
                 }
-                other => tracked.not_found(other.is_ok(), asked, now),
+                other => tracked.not_found(other.is_ok(), asked, settle_after, now),
             }
         });
     }
@@ -266,6 +276,7 @@ impl Tracker {
             self.steps.push(Step::Withdraw(id.clone()));
         }
         self.with(id, |tracked| {
+            tracked.unwanted = true;
             if !tracked.is_final() && !tracked.cancel.is_pending() {
                 tracked.cancel.by(now);
             }
@@ -324,6 +335,10 @@ impl Tracker {
             Some(self.sweep_at.filter(|_| !live).map_or(now, |due| due.min(now + SWEEP_WHEN_DOWN)));
     }
 
+    pub fn handle_saved(&mut self, id: &OrderId, totals: usize) {
+        self.with(id, |tracked| tracked.totals_journaled = tracked.totals_journaled.max(totals));
+    }
+
     /// The owner's callback has returned for this event.
     pub fn handle_acknowledged(&mut self, owner: usize, event: &Event) {
         let owns = |id| self.orders.get(id).is_some_and(|tracked| tracked.owner == owner);
@@ -367,9 +382,9 @@ impl Tracker {
             let is_own =
                 |tracked: &Tracked| tracked.owner == owner && !tracked.end_acknowledged && !tracked.held;
             let mut current = self.current.iter().filter_map(|id| self.orders.get(id));
-            if now < give_up
-                && current.any(|tracked| is_own(tracked) && !tracked.confirmed && !tracked.is_final())
-            {
+            let is_unready =
+                |tracked: &Tracked| tracked.awaits_journal() || !(tracked.confirmed || tracked.is_final());
+            if now < give_up && current.any(|tracked| is_own(tracked) && is_unready(tracked)) {
                 continue;
             }
             self.recovering.remove(&owner);
@@ -396,7 +411,7 @@ impl Tracker {
                 self.steps.push(Step::Cancel { id: id.clone(), symbol: tracked.symbol, venue_id });
             }
             if tracked.query.start(now) {
-                self.steps.push(Step::Query { id: id.clone(), search: tracked.search(), asked: now });
+                self.steps.push(Step::Query { id: id.clone(), search: tracked.search(now), asked: now });
             }
             tracked.query.is_pending() || tracked.cancel.is_pending()
         });

@@ -34,8 +34,11 @@ pub fn answer(exchange: &mut Exchange, account: usize, method: &str, name: &str,
             if replies.is_empty() { Err(unknown_order()) } else { Reply::ok(array(replies)) }
         }
         ("GET", "order") => {
-            let seen =
-                find(exchange, account, params)?.and_then(|order| Some((order, order.visible(now.at)?)));
+            let seen = (find(exchange, account, params)?)
+                .and_then(|order| Some((order, order.visible(now.at)?)))
+                .filter(|(order, seen)| {
+                    params.get("orderId").is_some() || present_id(order, seen) == own_id(order)
+                });
             Reply::ok(queried(exchange, seen.ok_or_else(|| error(400, -2013, "Order does not exist."))?))
         }
         ("GET", "openOrders") => {
@@ -97,6 +100,11 @@ pub fn time_in_force(terms: &Terms) -> &'static str {
 
 pub fn own_id(order: &Order) -> &str {
     order.terms.client_id.as_deref().unwrap_or_default()
+}
+
+/// A cancel gives the order its own id in place of the order's.
+fn present_id<'a>(order: &'a Order, progress: &Progress) -> &'a str {
+    order.cancel_id.as_deref().filter(|_| progress.state == OrderState::Cancelled).unwrap_or(own_id(order))
 }
 
 /// The size ordered. For an order given as money, that is the size which the money bought.
@@ -209,7 +217,8 @@ fn broken_filter(terms: &Terms, symbol: &Symbol) -> Option<&'static str> {
 }
 
 fn place(exchange: &mut Exchange, account: usize, params: &Params) -> Answer {
-    let (terms, now) = (terms(exchange, account, params)?, exchange.now());
+    let (terms, tag, now) =
+        (terms(exchange, account, params)?, number(params, "strategyId")?, exchange.now());
     let (desk, symbol) = (&mut exchange.desk, &exchange.market.symbols[terms.symbol]);
     let rejected = |reason| error(400, -2010, reason);
     // An id is taken only while its order is open, so it does not make a resend safe.
@@ -223,6 +232,7 @@ fn place(exchange: &mut Exchange, account: usize, params: &Params) -> Answer {
     let mut draft = (desk.draft(terms, symbol, now))
         .map_err(|_| rejected("Account has insufficient balance for requested action."))?;
     draft.terms.client_id.get_or_insert_with(|| format!("simorder{:014}", draft.serial));
+    draft.tag = tag;
     let serial = desk.place(draft, symbol, now);
     let order = &desk.orders[&serial];
 
@@ -287,7 +297,7 @@ fn identify(order: &Order, symbol: &Symbol) -> Object {
 }
 
 fn describe(object: Object, order: &Order, progress: &Progress) -> Object {
-    object
+    (order.tag.into_iter().fold(object, |object, tag| object.raw("strategyId", tag)))
         .text("price", amount(order.terms.price))
         .text("origQty", ordered_size(order))
         .text("executedQty", amount(progress.filled))
@@ -301,8 +311,8 @@ fn describe(object: Object, order: &Order, progress: &Progress) -> Object {
 }
 
 fn queried(exchange: &Exchange, (order, seen): (&Order, Progress)) -> String {
-    let start =
-        identify(order, &exchange.market.symbols[order.terms.symbol]).text("clientOrderId", own_id(order));
+    let start = identify(order, &exchange.market.symbols[order.terms.symbol])
+        .text("clientOrderId", present_id(order, &seen));
     describe(start, order, &seen)
         .text("stopPrice", amount(None))
         .text("icebergQty", amount(None))

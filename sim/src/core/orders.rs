@@ -96,6 +96,8 @@ pub struct Order {
     pub steps: Vec<(Instant, Progress)>,
     /// The id that its cancel carried.
     pub cancel_id: Option<String>,
+    /// Binance's `strategyId`.
+    pub tag: Option<i64>,
     pub repeats_events: bool,
 }
 
@@ -214,6 +216,7 @@ impl Desk {
             now: progress,
             steps: vec![(now.at + self.query_lag, progress)],
             cancel_id: None,
+            tag: None,
             repeats_events: false,
         })
     }

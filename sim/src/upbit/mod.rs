@@ -103,8 +103,11 @@ fn uuid(kind: u64, serial: u64) -> String {
 }
 
 fn tick_size(quote: &str, price: Units) -> Units {
-    if quote != "KRW" {
-        return 1;
+    match quote {
+        "KRW" => {}
+        // 0.01 from 10 USDT, and a tenth of that for each decade below.
+        "USDT" => return 10_i64.pow(price.clamp(1, 10 * ONE).ilog10().saturating_sub(3)),
+        _ => return 1,
     }
     let bands = [
         (1_000_000, 1_000),

@@ -143,3 +143,26 @@ fn a_seed_repeats_its_random_faults() {
     assert_eq!(statuses(1), statuses(1));
     assert_ne!(statuses(1), statuses(2));
 }
+
+#[test]
+fn a_cancel_renames_a_binance_order_and_leaves_its_strategy_id() {
+    let sim = quiet();
+    binance(&sim, PLACE, &format!("{RESTING}&newClientOrderId=a&strategyId=7"));
+    binance(&sim, "DELETE /api/v3/order", "symbol=BTCUSDT&origClientOrderId=a&newClientOrderId=b");
+    assert_eq!(binance(&sim, "GET /api/v3/order", "symbol=BTCUSDT&origClientOrderId=a").json["code"], -2013);
+    let listed = &binance(&sim, "GET /api/v3/allOrders", "symbol=BTCUSDT").json[0];
+    assert_eq!((&listed["clientOrderId"], &listed["strategyId"]), (&json!("b"), &json!(7)));
+}
+
+#[test]
+fn upbits_usdt_ticks_fall_with_each_decade() {
+    let sim = Sim::builder().quiet().symbols(Upbit, ["USDT-BTC"]).start().unwrap();
+    for (on_tick, off_tick) in [("100.01", "100.001"), ("9.999", "9.9999"), ("0.01001", "0.010001")] {
+        let bid = |price| format!("market=USDT-BTC&side=bid&ord_type=limit&price={price}&volume=100");
+        assert_eq!(upbit(&sim, "POST /v1/orders/test", &bid(on_tick)).status, 201);
+        assert_eq!(
+            upbit(&sim, "POST /v1/orders/test", &bid(off_tick)).json["error"]["name"],
+            "invalid_price_bid"
+        );
+    }
+}

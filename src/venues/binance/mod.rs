@@ -59,9 +59,11 @@ impl Venue for Binance {
             (429, _) => throttled(Reach::Ip, stated_wait(&refusal.message, now), false),
             // 409 is a cancel-and-replace that half succeeded.
             (408 | 409 | 500.., _) | (_, Some(-1000 | -1001 | -1006 | -1007)) => Verdict::Uncertain(refusal),
+            // The same request has arrived before, so the order exists.
+            (_, Some(-2010)) if refusal.message.starts_with("Duplicate order") => Verdict::Uncertain(refusal),
             (_, Some(-1003)) => throttled(Reach::Ip, stated_wait(&refusal.message, now), false),
             (_, Some(-1021)) => Verdict::ClockSkew(refusal),
-            (_, Some(-1008)) => Verdict::TryAgain(refusal),
+            (_, Some(-1008 | -1034)) => Verdict::TryAgain(refusal),
             (401, _) | (_, Some(-1002 | -1022 | -2014 | -2015)) => Verdict::BadCredential(refusal),
             _ => Verdict::Rejected(refusal),
         }

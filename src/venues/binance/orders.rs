@@ -10,6 +10,7 @@ use moorline_actors::{
 };
 use rust_decimal::{Decimal, dec};
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::Binance;
 use super::market::time;
@@ -17,10 +18,14 @@ use crate::venues::json::Exact;
 
 const ORDER: &str = "/api/v3/order";
 const OPEN_ORDERS: &str = "/api/v3/openOrders";
-const FILLS_PAGE: usize = 1000;
+const PAGE: usize = 1000;
 /// "Unknown order sent", to a cancel, and "Order does not exist", to a query.
 const NOT_OPEN: &str = "-2011";
 const NO_SUCH_ORDER: &str = "-2013";
+/// It closed without a fill, more than 90 days ago.
+const ARCHIVED: &str = "-2026";
+/// How far an order's time at the venue may lie outside the span in which we sent it.
+const SLACK_MILLIS: i64 = 60_000;
 
 /// `{"symbol":"ETHUSDT","orderId":7001,"clientOrderId":"ml…","price":"2500.0","origQty":"0.4","executedQty":"0.1","status":"PARTIALLY_FILLED","side":"BUY","fills":[…]}`
 #[derive(Deserialize)]
@@ -36,6 +41,9 @@ struct BinanceOrder {
     executed_qty: Exact,
     status: String,
     side: String,
+    strategy_id: Option<i64>,
+    /// When it was placed, in the reply to a query.
+    time: Option<i64>,
     transact_time: Option<u64>,
     #[serde(default)]
     fills: Vec<BinanceFill>,
@@ -115,12 +123,55 @@ impl BinanceOrder {
     }
 }
 
-/// Sends a call about one order. The error code `absent` is an answer.
-async fn one_order(rest: &Rest, request: Request, absent: &str) -> Result<Option<Report>, CallError> {
-    match rest.send(request).await {
-        Err(CallError::Rejected(refusal)) if refusal.code == absent => Ok(None),
-        reply => Ok(Some(reply?.json::<BinanceOrder>()?.report())),
+fn read_order(response: &Response) -> Result<Report, CallError> {
+    response.json().map(BinanceOrder::report)
+}
+
+/// A cancel or an amendment gives an order another client id. Its `strategyId` stays, so that carries this.
+fn tag(client_id: &str) -> i64 {
+    let hash = Sha256::digest(client_id);
+    (u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) >> 1).max(1).into()
+}
+
+/// Looks for an order's tag among all that were placed at about its time.
+async fn find_renamed(rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
+    let Some((order, placed)) = &search.intent else { return Ok(None) };
+    let placed =
+        placed.as_millisecond() + rest.venue_time().as_millisecond() - Timestamp::now().as_millisecond();
+    let until =
+        (placed + SLACK_MILLIS).saturating_add(order.deadline.as_millis().try_into().unwrap_or(i64::MAX));
+    let request = Request::get("/api/v3/allOrders").param("symbol", search.symbol).param("limit", PAGE);
+    let (mut from, wanted) = (None, Some(tag(&search.client_id)));
+    loop {
+        let request = match from {
+            Some(id) => request.clone().param("orderId", id),
+            None => request.clone().param("startTime", placed - SLACK_MILLIS),
+        };
+        let page: Vec<BinanceOrder> = rest.send(request).await?.json()?;
+        let more = page.get(PAGE - 1).filter(|last| last.time <= Some(until) && Some(last.order_id) > from);
+        from = more.map(|last| last.order_id);
+        let found =
+            page.into_iter().find(|listed| listed.strategy_id == wanted && side(&listed.side) == order.side);
+        if found.is_some() || from.is_none() {
+            return Ok(found.map(BinanceOrder::report));
+        }
     }
+}
+
+/// All that is left to say of an archived order, if it is one that we placed.
+fn archived(search: &Search) -> Option<Report> {
+    let (order, _) = search.intent.as_ref()?;
+    Some(Report {
+        symbol: search.symbol,
+        id: search.id.clone().unwrap_or_else(|| search.client_id.clone()),
+        client_id: Some(search.client_id.clone()),
+        side: order.side,
+        size: order.size(),
+        price: order.price(),
+        state: OrderState::Cancelled,
+        filled: Decimal::ZERO,
+        fills: Vec::new(),
+    })
 }
 
 #[async_trait(?Send)]
@@ -143,6 +194,7 @@ impl Trading for Binance {
             .param_if("price", order.price().map(|price| price.normalize()))
             .param_if("quoteOrderQty", amount.map(|amount| amount.normalize()))
             .param("newClientOrderId", client_id)
+            .param("strategyId", tag(client_id))
             .param("newOrderRespType", "FULL")
             // The profile's `settle_after` counts on this window.
             .param("recvWindow", 5000))
@@ -161,11 +213,12 @@ impl Trading for Binance {
     }
 
     fn read_placed(&self, _: &NewOrder, response: &Response) -> Result<Report, CallError> {
-        response.json().map(BinanceOrder::report)
+        read_order(response)
     }
 
     async fn cancel(&self, rest: &Rest, symbol: &str, id: &str) -> Result<Option<Report>, CallError> {
-        one_order(rest, Request::delete(ORDER).param("symbol", symbol).param("orderId", id), NOT_OPEN).await
+        let request = Request::delete(ORDER).param("symbol", symbol).param("orderId", id);
+        rest.send_unless(request, NOT_OPEN).await?.as_ref().map(read_order).transpose()
     }
 
     async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
@@ -178,15 +231,21 @@ impl Trading for Binance {
         let (name, id) =
             search.id.as_ref().map_or(("origClientOrderId", &search.client_id), |id| ("orderId", id));
         let query = Request::get(ORDER).param("symbol", search.symbol).param(name, id);
-        let Some(mut report) = one_order(rest, query, NO_SUCH_ORDER).await? else { return Ok(None) };
+        let found = match rest.send_unless(query, NO_SUCH_ORDER).await {
+            Err(CallError::Rejected(refusal)) if refusal.code == ARCHIVED => {
+                Some(archived(search).ok_or(CallError::Rejected(refusal))?)
+            }
+            Ok(None) if search.id.is_none() && search.conclusive => find_renamed(rest, search).await?,
+            reply => reply?.as_ref().map(read_order).transpose()?,
+        };
+        let Some(mut report) = found else { return Ok(None) };
         let mut from = Some(0).filter(|_| !report.filled.is_zero());
         while let Some(first) = from {
             let request =
                 Request::get("/api/v3/myTrades").param("symbol", search.symbol).param("orderId", &report.id);
             let page: Vec<BinanceFill> =
-                rest.send(request.param("fromId", first).param("limit", FILLS_PAGE)).await?.json()?;
-            from =
-                page.get(FILLS_PAGE - 1).map(|last| last.id.saturating_add(1)).filter(|next| *next > first);
+                rest.send(request.param("fromId", first).param("limit", PAGE)).await?.json()?;
+            from = page.get(PAGE - 1).map(|last| last.id.saturating_add(1)).filter(|next| *next > first);
             report.fills.extend(page.into_iter().map(|fill| fill.execution(None)));
         }
         Ok(Some(report))

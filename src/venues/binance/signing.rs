@@ -71,6 +71,9 @@ impl Key for ApiKey {
                 "leave out `timestamp` and `signature`; they are added after the wait".into(),
             ));
         }
+        if request.body_text().is_some() {
+            return Err(NotSent::Invalid("Binance takes no JSON body; add each field with `param`".into()));
+        }
         let payload = request.clone().param("timestamp", now.as_millisecond()).query();
         let signature = self.signature(&payload)?;
         let (key, escaped) = (self.key.expose_secret().to_owned(), escape(&signature).to_string());

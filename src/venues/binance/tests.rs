@@ -68,6 +68,40 @@ fn rsa_signatures_match_openssl() {
     assert_eq!(key.signature(PAYLOAD).unwrap(), include_str!("../../../tests/fixtures/rsa-signature.txt"));
 }
 
+#[test]
+#[cfg(feature = "gateway")]
+fn the_gateway_accepts_a_bots_rsa_signature_only_over_what_was_signed() {
+    let key = key(include_str!("../../../tests/fixtures/rsa-test-key.pem"));
+    let genuine = include_str!("../../../tests/fixtures/rsa-signature.txt");
+    let verify = |payload: &str, signature: &str| {
+        let params = [("timestamp", "1499827319559"), ("signature", signature)];
+        let now = Timestamp::from_millisecond(1_499_827_319_600).unwrap();
+        super::gateway::verify(&key, payload, &params.map(|(name, value)| (name.into(), value.into())), now)
+            .map_err(|(code, _)| code)
+    };
+    assert_eq!(verify(PAYLOAD, genuine), Ok(()));
+    assert_eq!(verify(&PAYLOAD.replace("quantity=1", "quantity=9"), genuine), Err(-1022));
+    for wrong in [&genuine.to_lowercase(), &genuine[4..], "not base64", ""] {
+        assert_eq!(verify(PAYLOAD, wrong), Err(-1022), "{wrong}");
+    }
+}
+
+#[test]
+fn a_ready_made_body_is_refused_and_not_dropped() {
+    assert!(key(SECRET).sign(&Request::post("/api/v3/order").json("{}"), Timestamp::UNIX_EPOCH).is_err());
+}
+
+#[test]
+fn a_reply_that_leaves_the_outcome_open_is_no_rejection() {
+    let verdict =
+        |status, body: &str| Binance.classify(&Response::new(status, [], body), Timestamp::UNIX_EPOCH);
+    for (status, body) in [(400, r#"{"code":-1007}"#), (408, "<html>"), (503, r#"{"code":-1008}"#)] {
+        assert!(matches!(verdict(status, body), Verdict::Uncertain(_)), "{status} {body}");
+    }
+    assert!(matches!(verdict(400, r#"{"code":-2010,"msg":"Market is closed."}"#), Verdict::Rejected(_)));
+    assert!(matches!(verdict(400, r#"{"code":-1034}"#), Verdict::TryAgain(_)));
+}
+
 fn profile() -> Profile {
     parse_profile(include_str!("../../../config/venues/binance.toml")).unwrap()
 }

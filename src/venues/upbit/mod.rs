@@ -82,7 +82,7 @@ impl Venue for Upbit {
     }
 }
 
-/// The longest duration in a block's message, whose format is not documented.
+/// The sum of the durations in a block's message, whose format is not documented.
 fn stated_wait(message: &str) -> Option<Duration> {
     const UNITS: [(&str, u64); 6] =
         [("sec", 1), ("초", 1), ("min", 60), ("분", 60), ("hour", 3600), ("시간", 3600)];
@@ -92,5 +92,5 @@ fn stated_wait(message: &str) -> Option<Duration> {
         let (_, seconds) = UNITS.iter().find(|(unit, _)| message[end..].trim_start().starts_with(unit))?;
         Some(Duration::from_secs(digits.parse::<u64>().ok()?.saturating_mul(*seconds)))
     };
-    message.split(|c: char| !c.is_ascii_digit()).filter_map(duration).max()
+    message.split(|c: char| !c.is_ascii_digit()).filter_map(duration).reduce(Duration::saturating_add)
 }

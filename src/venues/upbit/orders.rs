@@ -10,7 +10,8 @@ use moorline_actors::{
     TimeInForce,
 };
 use rust_decimal::{Decimal, dec};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 use super::Upbit;
 use crate::venues::json::{Exact, bad_reply, millis, need, undecodable};
@@ -19,6 +20,9 @@ const PAGE: usize = 100;
 /// The most that one bulk cancel takes: orders, and pairs. Unasked, it stops at 20 orders.
 const BULK_ORDERS: usize = 300;
 const BULK_PAIRS: usize = 20;
+const NO_SUCH_ORDER: &str = "order_not_found";
+/// Any number of this many digits fits a `Decimal`.
+const MOST_DIGITS: usize = 28;
 
 /// ```text
 /// {"uuid":"…","market":"KRW-BTC","side":"bid","ord_type":"limit","state":"wait","price":"90000000","volume":"0.002","executed_volume":"0","identifier":"ml…","trades":[…]}
@@ -39,6 +43,7 @@ struct UpbitOrder {
     price: Option<Exact>,
     volume: Option<Exact>,
     executed_volume: Option<Exact>,
+    paid_fee: Option<Exact>,
     trades: Option<Vec<UpbitTrade>>,
     trade_uuid: Option<String>,
     trade_fee: Option<Exact>,
@@ -56,8 +61,10 @@ struct UpbitTrade {
 #[derive(Deserialize)]
 struct Holding {
     currency: String,
-    balance: Exact,
-    locked: Exact,
+    #[serde(deserialize_with = "read_balance")]
+    balance: Decimal,
+    #[serde(deserialize_with = "read_balance")]
+    locked: Decimal,
 }
 
 #[derive(Deserialize)]
@@ -79,21 +86,23 @@ impl UpbitOrder {
         let [price, size, filled] = [self.price, self.volume, self.executed_volume]
             .map(|figure| figure.map(|exact| exact.0.normalize()));
         let (filled, is_fill) = (filled.unwrap_or_default(), self.state == "trade");
+        let currency = self.market.split('-').next().unwrap_or_default();
+        let in_currency = |Exact(fee)| (fee.normalize(), currency.to_owned());
         let listed = |trade: UpbitTrade| Execution {
             id: trade.uuid,
             price: trade.price.0.normalize(),
             size: trade.volume.0.normalize(),
-            fee: None,
+            // A query gives only the whole order's fee.
+            fee: self.paid_fee.filter(|_| trade.volume.0 == filled).map(in_currency),
             time: trade.created_at,
         };
         let mut fills: Vec<_> = self.trades.into_iter().flatten().map(listed).collect();
         if is_fill {
-            let currency = self.market.split('-').next().unwrap_or_default();
             fills.push(Execution {
                 id: need(self.trade_uuid, "trade_uuid")?,
                 price: need(price, "price")?,
                 size: need(size, "volume")?,
-                fee: self.trade_fee.map(|fee| (fee.0.normalize(), currency.to_owned())),
+                fee: self.trade_fee.map(in_currency),
                 time: need(self.trade_timestamp.and_then(millis), "trade_timestamp")?,
             });
         }
@@ -126,11 +135,14 @@ fn read_order(response: &Response) -> Result<Report, CallError> {
     response.json::<UpbitOrder>()?.report().map_err(bad_reply)
 }
 
-async fn one_order(rest: &Rest, request: Request) -> Result<Option<Report>, CallError> {
-    match rest.send(request).await {
-        Err(CallError::Rejected(refusal)) if refusal.code == "order_not_found" => Ok(None),
-        reply => read_order(&reply?).map(Some),
-    }
+/// Balances have up to 20 decimal places, so a large one has more digits than a `Decimal`. The last are dropped.
+fn read_balance<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Decimal, D::Error> {
+    let text = <&RawValue>::deserialize(deserializer)?.get().trim_matches('"').as_bytes();
+    let whole_fits = text.iter().take(MOST_DIGITS).any(|byte| *byte == b'.');
+    let plain = text.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.');
+    let cut = text.get(..=MOST_DIGITS).filter(|_| whole_fits && plain);
+    let balance = parse_decimal(text).or_else(|| parse_decimal(cut?));
+    balance.map(|balance| balance.normalize()).ok_or_else(|| serde::de::Error::custom("not a balance"))
 }
 
 #[async_trait(?Send)]
@@ -182,7 +194,8 @@ impl Trading for Upbit {
     }
 
     async fn cancel(&self, rest: &Rest, _: &str, id: &str) -> Result<Option<Report>, CallError> {
-        one_order(rest, Request::delete("/v1/order").param("uuid", id)).await
+        let request = Request::delete("/v1/order").param("uuid", id);
+        rest.send_unless(request, NO_SUCH_ORDER).await?.as_ref().map(read_order).transpose()
     }
 
     async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
@@ -197,7 +210,8 @@ impl Trading for Upbit {
 
     async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
         let (name, id) = search.id.as_ref().map_or(("identifier", &search.client_id), |id| ("uuid", id));
-        one_order(rest, Request::get("/v1/order").param(name, id)).await
+        let request = Request::get("/v1/order").param(name, id);
+        rest.send_unless(request, NO_SUCH_ORDER).await?.as_ref().map(read_order).transpose()
     }
 
     async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
@@ -227,15 +241,10 @@ impl Trading for Upbit {
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
         let holdings: Vec<Holding> = rest.send(Request::get("/v1/accounts")).await?.json()?;
-        let held = holdings
-            .into_iter()
-            .filter(|holding| !holding.balance.0.is_zero() || !holding.locked.0.is_zero());
+        let held =
+            holdings.into_iter().filter(|holding| !holding.balance.is_zero() || !holding.locked.is_zero());
         Ok(held
-            .map(|held| Balance {
-                currency: held.currency,
-                free: held.balance.0.normalize(),
-                locked: held.locked.0.normalize(),
-            })
+            .map(|held| Balance { currency: held.currency, free: held.balance, locked: held.locked })
             .collect())
     }
 

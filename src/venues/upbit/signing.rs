@@ -55,6 +55,9 @@ impl AccessKey {
 
 impl Key for AccessKey {
     fn sign(&self, request: &Request, _: Timestamp) -> Result<Wire, NotSent> {
+        if request.body_text().is_some() {
+            return Err(NotSent::Invalid("a body is signed field by field; add each with `param`".into()));
+        }
         let token = self.token(request.params())?;
         let mut wire =
             Wire { headers: vec![("authorization", format!("Bearer {token}"))], ..Wire::default() };

@@ -54,6 +54,15 @@ fn tokens_match_the_vectors() {
 }
 
 #[test]
+fn a_ready_made_body_is_refused_and_not_dropped() {
+    let key = AccessKey::new(&"test-access".into(), &"test-secret".into()).unwrap();
+    assert!(
+        key.sign(&Request::post("/v1/orders").json(r#"{"market":"KRW-BTC"}"#), Timestamp::UNIX_EPOCH)
+            .is_err()
+    );
+}
+
+#[test]
 fn the_group_depends_on_method_and_path() {
     let profile = parse_profile(include_str!("../../../config/venues/upbit.toml")).unwrap();
     for (request, group, action) in [
@@ -107,5 +116,6 @@ fn the_quota_header_and_a_blocks_length_are_read_leniently() {
     assert_eq!(left("group=x; sec=-1"), None);
     assert_eq!(stated_wait("Error 418: blocked for 90 seconds"), Some(Duration::from_secs(90)));
     assert_eq!(stated_wait("요청이 10분 동안 차단됩니다"), Some(Duration::from_secs(600)));
+    assert_eq!(stated_wait("blocked for 1 hour 30 minutes"), Some(Duration::from_secs(5400)));
     assert_eq!(stated_wait("blocked"), None);
 }

@@ -11,6 +11,7 @@ on_both_venues!(
     a_cancel_that_loses_to_a_fill_reports_the_fill,
     cancels_go_out_after_a_ban_and_not_during_it,
     cancels_wait_out_a_throttle_in_silence,
+    a_cancel_that_is_refused_in_unknown_words_tells_how_the_order_ended,
     cancel_all_closes_more_than_twenty,
     lists_and_cancel_all_reach_past_three_hundred,
     cancel_all_keeps_to_its_symbol_and_outlasts_a_failed_bulk_call,
@@ -105,17 +106,23 @@ fn cancels_wait_out_a_throttle_in_silence(venue: Venue) {
     assert_eq!((market.open(), score.throttled, score.violations, score.banned), (0, 1, 0, 0));
 }
 
-/// Orders that the trader does not follow, as another program's would be.
-fn place_elsewhere(market: &Market, trader: &Trader, count: usize) {
-    let placed: Vec<_> =
-        (0..count).map(|_| trader.request(market.name(), market.raw(SIZE).deadline(secs(50)))).collect();
-    placed.into_iter().for_each(|reply| drop(reply.wait().unwrap()));
+fn a_cancel_that_is_refused_in_unknown_words_tells_how_the_order_ended(venue: Venue) {
+    let market = Market::new(venue);
+    let trader = market.trader("");
+    market.place_elsewhere(&trader, 2);
+    let held = market.held();
+    market.fill(&held[0].id, None);
+    market.sim.script(venue, "DELETE", market.query_path(), 100, RestFault::reply(400, &[], "too late"));
+    let cancel =
+        |index: usize| trader.cancel_by_venue_id(market.name(), market.symbol(), &held[index].id).wait();
+    assert_eq!(cancel(0).unwrap().state, Filled);
+    assert!(matches!(cancel(1), Err(CallError::Rejected(refusal)) if refusal.message == "too late"));
 }
 
 fn cancel_all_closes_more_than_twenty(venue: Venue) {
     let market = Market::new(venue);
     let mut trader = market.trader(&market.roomy());
-    place_elsewhere(&market, &trader, 25);
+    market.place_elsewhere(&trader, 25);
     let own: Vec<_> = (0..25).map(|_| trader.outcome(market.resting(), Open).id).collect();
     assert_eq!(trader.cancel_all(market.name(), None).wait().unwrap(), 50);
     assert_eq!(market.open(), 0);
@@ -126,7 +133,7 @@ fn cancel_all_closes_more_than_twenty(venue: Venue) {
 fn lists_and_cancel_all_reach_past_three_hundred(venue: Venue) {
     let market = Market::new(venue);
     let trader = market.trader(&market.roomy());
-    place_elsewhere(&market, &trader, 330);
+    market.place_elsewhere(&trader, 330);
     let listed = trader.open_orders(market.name(), None).wait().unwrap();
     let ids: Vec<_> = listed.into_iter().map(|order| order.venue_id.unwrap()).collect();
     assert_eq!(ids, market.held().into_iter().map(|order| order.id).collect::<Vec<_>>());
@@ -139,7 +146,7 @@ fn cancel_all_keeps_to_its_symbol_and_outlasts_a_failed_bulk_call(venue: Venue) 
     let mut trader = market.trader("");
     let (other, price) = market.pick(("ETHUSDT", dec!(2400)), ("KRW-ETH", dec!(3_900_000)));
     trader.outcome(NewOrder::limit(Buy, other, dec!(0.01), price), Open);
-    place_elsewhere(&market, &trader, 3);
+    market.place_elsewhere(&trader, 3);
     market.sim.fault_next_cancel(venue, OrderFault::DroppedThenError);
     assert_eq!(trader.cancel_all(market.name(), Some(market.symbol())).wait().unwrap(), 3);
     assert_eq!((market.open(), market.held()[0].state), (1, sim::OrderState::Open));
@@ -149,7 +156,7 @@ fn cancel_all_keeps_to_its_symbol_and_outlasts_a_failed_bulk_call(venue: Venue) 
 fn orders_that_close_between_upbits_pages_hide_no_other() {
     let market = Market::new(Venue::Upbit);
     let trader = market.trader(&market.roomy());
-    place_elsewhere(&market, &trader, 130);
+    market.place_elsewhere(&trader, 130);
     market.sim.script(Venue::Upbit, "GET", "/v1/orders/open", 1, RestFault::Delay(secs(1)));
     let listing = trader.open_orders("upbit", None);
     let is_listing = |request: &sim::RequestRecord| request.path == "/v1/orders/open";

@@ -11,6 +11,8 @@ on_both_venues!(
     an_unreadable_success_is_unknown_and_not_a_rejection,
     early_late_and_repeated_news_never_moves_an_order_backwards,
     an_orders_actor_that_crashes_forgets_nothing,
+    an_unknown_order_that_another_program_cancels_is_found_with_its_fills,
+    an_order_that_queries_show_very_late_is_still_found_and_cancelled,
 );
 
 fn an_order_that_filled_behind_a_lost_reply_is_unknown_and_then_filled(venue: Venue) {
@@ -115,4 +117,57 @@ fn an_orders_actor_that_crashes_forgets_nothing(venue: Venue) {
     trader.until(&id, Filled);
     trader.assert_fills(&market, &id);
     trader.outcome(market.crossing(), Filled);
+}
+
+fn an_unknown_order_that_another_program_cancels_is_found_with_its_fills(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    let mut trader = market.trader(&(market.roomy() + "settle_after = \"1s\""));
+    // On Binance, these push it onto the second page of the account's orders.
+    market.place_elsewhere(&trader, market.pick(1005, 1));
+    market.sim.script(venue, "GET", market.query_path(), 1000, RestFault::reply(503, &[], ""));
+    let [lost, booked] = [OrderFault::DroppedThenReset, OrderFault::ExecutedThenReset].map(|fault| {
+        market.sim.fault_next_order(venue, fault);
+        trader.outcome(market.resting(), Unknown).id
+    });
+    market.fill(&booked, Some(dec!(0.0004)));
+    let (path, name) = market.pick(("/api/v3/openOrders", "symbol"), ("/v1/orders/open", "pairs"));
+    trader.request(market.name(), Request::delete(path).param(name, market.symbol())).wait().unwrap();
+    market.sim.clear_scripts(venue);
+
+    assert_eq!(trader.until(&booked, Cancelled).filled_size, dec!(0.0004));
+    trader.assert_fills(&market, &booked);
+    assert_eq!(
+        fills(&trader.heard).next().unwrap().fee.as_ref().unwrap().0,
+        market.held().pop().unwrap().fills[0].fee
+    );
+    // None of the cancelled orders just like it is taken for the one that never arrived.
+    trader.until(&lost, Unsent);
+}
+
+fn an_order_that_queries_show_very_late_is_still_found_and_cancelled(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    let mut trader = market.trader(BRISK);
+    let (status, denial) =
+        market.pick((400, r#"{"code":-2013}"#), (404, r#"{"error":{"name":"order_not_found"}}"#));
+    market.sim.script(venue, "GET", market.query_path(), 1000, RestFault::reply(status, &[], denial));
+    market.sim.script(venue, "GET", "/api/v3/allOrders", 1000, RestFault::reply(200, &[], "[]"));
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenError);
+    let id = trader.outcome(market.resting(), Unknown).id;
+    trader.cancel(&id);
+    trader.until(&id, Unsent);
+    market.fill(&id, Some(dec!(0.0004)));
+    market.sim.clear_scripts(venue);
+    eventually("it is cancelled", || trader.states(&id).contains(&Cancelled));
+    assert_eq!(trader.states(&id), [Unknown, Unsent, Open, Cancelled]);
+    trader.assert_fills(&market, &id);
+}
+
+#[test]
+fn binances_refusal_of_a_duplicate_says_that_the_order_may_exist() {
+    let market = Market::new(Venue::Binance);
+    let duplicate = RestFault::reply(400, &[], r#"{"code":-2010,"msg":"Duplicate order sent."}"#);
+    market.sim.script(Venue::Binance, "POST", market.order_path(), 1, duplicate);
+    market.trader("").outcome(market.resting(), Unknown);
 }

@@ -65,6 +65,8 @@ fn the_grid_runs_as_a_dry_run(venue: Venue) {
     until_said(&grid, "level 1: sell", 1);
     market.sim.set_price(venue, market.symbol(), market.price(101)).unwrap();
     until_said(&grid, "is filled", 2);
+    // The level's next order is journaled after the sell's end, which the next start would otherwise be told again.
+    until_said(&grid, "is open", 5);
     grid.kill();
     until_said(&start(&market), "is open", 3);
     assert_eq!((market.calls("POST"), market.held().len()), (0, 0));

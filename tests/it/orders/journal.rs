@@ -12,6 +12,7 @@ on_both_venues!(
     a_fill_that_a_strategy_panicked_on_is_replayed_with_the_same_id,
     an_order_placed_just_before_a_panic_is_handed_to_the_new_strategy,
     an_entry_belongs_to_one_address_account_file_and_strategy,
+    orders_follow_a_settings_file_that_has_moved,
     a_living_process_keeps_its_orders,
     each_key_gets_back_the_orders_that_it_placed,
     an_unwritable_journal_stops_orders_and_not_cancels,
@@ -116,6 +117,20 @@ fn an_entry_belongs_to_one_address_account_file_and_strategy(venue: Venue) {
     assert_eq!(handed("moorline.toml", market.settings(""), "trader"), [id]);
 }
 
+fn orders_follow_a_settings_file_that_has_moved(venue: Venue) {
+    let market = Market::new(venue);
+    let id = market.trader("").outcome(market.resting(), Open).id;
+    market.fill(&id, None);
+    let moved = market.folder().join("moved.toml");
+    std::fs::rename(market.folder().join("moorline.toml"), &moved).unwrap();
+    let running = Arc::new(Runtime::new(Settings::load(moved).unwrap()).start().unwrap());
+    assert_eq!(orders(Trader::new(&running, venue, "other").listen()).count(), 0);
+    let mut trader = Trader::new(&running, venue, "trader");
+    trader.until(&id, Filled);
+    trader.assert_fills(&market, &id);
+    eventually("its entry is pruned", || market.journal_entries() == 0);
+}
+
 fn a_living_process_keeps_its_orders(venue: Venue) {
     let market = Market::new(venue);
     let mut first = market.trader("");
@@ -166,12 +181,42 @@ fn no_byte_leaves_before_the_intent_is_written(venue: Venue) {
 }
 
 #[test]
-fn an_order_that_the_venue_has_forgotten_is_handed_over_as_unknown() {
+fn an_order_that_the_venue_has_forgotten_is_unknown_and_at_length_cancelled() {
     let market = Market::new(Venue::Binance);
     let mut before = market.trader("");
     let id = before.outcome(market.resting(), Open).id;
     drop(before);
     // As when a test network is reset: the account is new, and the order's number will be another's.
     market.sim.add_key(Venue::Binance, "fresh", sim::KEY, sim::SECRET);
-    assert_eq!(market.trader(BRISK).states(&id), [Unknown]);
+    let mut after = market.trader("settle_after = \"250ms\"");
+    assert!(matches!(after.until(&id, Cancelled).error, Some(CallError::Forgotten)));
+    assert_eq!(after.states(&id), [Unknown, Cancelled]);
+    eventually("its entry is pruned", || market.journal_entries() == 0);
+}
+
+#[test]
+fn an_order_that_binance_has_archived_is_cancelled() {
+    let market = Market::new(Venue::Binance);
+    let id = market.trader("").outcome(market.resting(), Open).id;
+    let archived = RestFault::reply(400, &[], r#"{"code":-2026,"msg":"archived"}"#);
+    market.sim.script(Venue::Binance, "GET", market.query_path(), 1000, archived);
+    assert_eq!(market.trader("").states(&id), [Cancelled]);
+}
+
+#[test]
+fn a_client_that_reads_no_events_cannot_fill_the_journal() {
+    let market = Market::new(Venue::Upbit);
+    let mut trader = market.trader("");
+    let too_small = NewOrder::limit(Buy, market.symbol(), SIZE, dec!(1));
+    let ids: Vec<_> = (0..10_050).map(|_| trader.send(too_small.clone())).collect();
+    assert!(trader.order(market.name(), &ids[10_000]).wait().unwrap().is_none());
+    assert!(market.journal_entries() <= 10_000);
+    eventually("each is told", || orders(trader.listen()).count() == ids.len());
+    let over = |order: &&Order| matches!(order.error, Some(CallError::NotSent(NotSent::OverCap(_))));
+    assert_eq!(
+        (orders(&trader.heard).filter(over).count(), market.logs.lines("orders_unread").len()),
+        (50, 1)
+    );
+    eventually("the journal is empty", || market.journal_entries() == 0);
+    trader.outcome(market.resting().deadline(secs(50)), Open);
 }

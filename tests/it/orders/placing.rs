@@ -187,3 +187,12 @@ fn a_grid_of_a_hundred_is_paced_and_placed_whole_while_reads_flow() {
     ids.iter().for_each(|id| drop(trader.until(id, Open)));
     assert_eq!((market.open(), market.sim.score(Venue::Binance).throttled), (100, 0));
 }
+
+#[test]
+fn a_large_upbit_balance_with_twenty_decimal_places_is_read() {
+    let market = Market::new(Venue::Upbit);
+    let body = r#"[{"currency":"KRW","balance":"1386929000.37231066771348207129","locked":"5.10"}]"#;
+    market.sim.script(Venue::Upbit, "GET", "/v1/accounts", 1, RestFault::reply(200, &[], body));
+    let held = market.trader("").balances("upbit").wait().unwrap().remove(0);
+    assert_eq!((held.free, held.locked), (dec!(1386929000.372310667713482071), dec!(5.1)));
+}

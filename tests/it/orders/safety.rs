@@ -10,6 +10,7 @@ on_both_venues!(
     the_cap_on_a_periods_value_holds_across_restarts_and_then_frees,
     the_cap_on_open_orders_holds_in_a_burst_and_frees_on_a_cancel,
     the_cap_on_open_orders_counts_raw_and_typed_orders,
+    the_cap_on_open_orders_counts_a_stopped_strategys_only_while_they_are_open,
     a_halt_holds_in_every_process_and_across_restarts_while_cancels_go,
     a_halt_stops_an_order_that_already_waits,
     cancel_on_exit_cancels_at_a_stop_and_leaves_other_orders,
@@ -110,6 +111,15 @@ fn the_cap_on_open_orders_counts_raw_and_typed_orders(venue: Venue) {
     assert_eq!(burst.into_iter().filter_map(|reply| reply.wait().ok()).count(), 1);
     assert!(matches!(trader.refusal(market.resting()), NotSent::OverCap(_)));
     assert_eq!(market.open(), 2);
+}
+
+fn the_cap_on_open_orders_counts_a_stopped_strategys_only_while_they_are_open(venue: Venue) {
+    let (market, cap) = (Market::new(venue), "credentials.main.max_open_orders = 1");
+    let id = market.trader(cap).outcome(market.resting(), Open).id;
+    let successor = || Trader::new(&Arc::new(market.start(&market.settings(cap))), venue, "successor");
+    assert!(matches!(successor().refusal(market.resting()), NotSent::OverCap(_)));
+    market.fill(&id, None);
+    successor().outcome(market.resting(), Open);
 }
 
 fn a_halt_holds_in_every_process_and_across_restarts_while_cancels_go(venue: Venue) {

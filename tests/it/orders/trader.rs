@@ -83,6 +83,15 @@ impl Market {
         }
     }
 
+    /// Orders that the trader does not follow, as another program's would be.
+    pub fn place_elsewhere(&self, trader: &Trader, count: usize) {
+        for first in (0..count).step_by(110) {
+            let place = |_| trader.request(self.name(), self.raw(SIZE).deadline(secs(50)));
+            let placed: Vec<_> = (first..count).take(110).map(place).collect();
+            placed.into_iter().for_each(|reply| drop(reply.wait().unwrap()));
+        }
+    }
+
     pub fn order_path(&self) -> &'static str {
         self.pick("/api/v3/order", "/v1/orders")
     }
