@@ -30,6 +30,9 @@ pub trait Login: Send + Sync {
     /// A name for the key that gives nothing away. Processes with the same one share its tokens and its socket.
     fn fingerprint(&self) -> &str;
 
+    /// What its stored tokens are encrypted under.
+    fn secret(&self) -> &SecretString;
+
     /// The path and the contents of the `POST` that issues a token.
     fn token_call(&self, purpose: Purpose) -> (&'static str, Wire);
 

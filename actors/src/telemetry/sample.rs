@@ -140,6 +140,11 @@ impl CallTally {
         }
     }
 
+    /// A call could not leave, because its key is refused a token.
+    pub fn refuse(&mut self, credential: &'static str, error: &CallError) {
+        self.refused.entry(credential).or_insert_with(|| error.to_string());
+    }
+
     pub fn ran_out(&mut self, path: &str, error: &CallError, now: Timestamp) {
         self.exhausted.retain(|_, (time, _)| now.duration_since(*time) < FAILURE_LAPSES);
         if self.exhausted.len() < MOST_FAILING_PATHS || self.exhausted.contains_key(path) {

@@ -1,12 +1,14 @@
 //! A credential's access tokens. They live in the store, so that restarts and other processes reuse them.
 
 pub(crate) mod record;
+mod seal;
 #[cfg(test)]
 mod tests;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use awc::http::Method;
@@ -15,6 +17,7 @@ use futures_util::future::{LocalBoxFuture, Shared};
 use secrecy::ExposeSecret;
 
 use self::record::{Advice, Kept, Moment, Problem, Record};
+use self::seal::Seal;
 use crate::credential::Grant;
 use crate::error::{CallError, NotSent};
 use crate::limit::{Call, Lane};
@@ -36,6 +39,7 @@ type Round = Shared<LocalBoxFuture<'static, Result<Advice, StoreError>>>;
 /// This process's copy of one token.
 struct Keeper {
     record: String,
+    seal: Arc<Seal>,
     kept: RefCell<Option<Kept>>,
     /// The visit to the store, and perhaps to the venue, that everyone who lacks the token awaits.
     round: RefCell<Option<Round>>,
@@ -60,9 +64,9 @@ impl Keeper {
         T: Send + 'static,
         F: Fn(&mut Record, &Transaction<'_>, Moment) -> T + Send + 'static,
     {
-        let venue = pipeline.ledger.venue_time();
-        pipeline.store.edit(self.record.clone(), move |record, transaction| {
-            change(record, transaction, Moment { time: transaction.now, venue })
+        let (venue, seal) = (pipeline.ledger.venue_time(), self.seal.clone());
+        pipeline.store.edit(self.record.clone(), move |stored, transaction| {
+            seal.change(stored, |record| change(record, transaction, Moment { time: transaction.now, venue }))
         })
     }
 }
@@ -100,7 +104,13 @@ impl Rest {
         let name = if self.token_profile(purpose).0 == Purpose::Calls { "token" } else { "socket token" };
         let record = format!("{} {name} {}", self.pipeline.setup.place(), login.fingerprint());
         let keeper = || {
-            Rc::new(Keeper { record: record.clone(), kept: RefCell::default(), round: RefCell::default() })
+            let seal = Arc::new(Seal::new(login.secret()));
+            Rc::new(Keeper {
+                record: record.clone(),
+                seal,
+                kept: RefCell::default(),
+                round: RefCell::default(),
+            })
         };
         self.pipeline.tokens.keepers.borrow_mut().entry(record.clone()).or_insert_with(keeper).clone()
     }
@@ -146,7 +156,7 @@ impl Rest {
                 keeper.round.borrow_mut().get_or_insert_with(|| self.begin_round(keeper, purpose)).clone();
             let until = match (round.await, held) {
                 (Ok(Advice::Use(kept)), _) | (Err(_), Some(kept)) => return Ok(kept),
-                (Ok(Advice::Wait(_, Some(problem))), _) => return Err(problem.into()),
+                (Ok(Advice::Wait(_, Some(problem))), _) => return Err(self.report(problem)),
                 (Ok(Advice::Wait(until, None)), _) if until > deadline => {
                     return Err(NotSent::Deadline { retry_in: until - self.now() }.into());
                 }
@@ -158,6 +168,15 @@ impl Rest {
             };
             self.pipeline.ledger.clock.sleep_until(until).await;
         }
+    }
+
+    /// No call leaves while it lasts, so nothing else would show that the key is of no use.
+    fn report(&self, problem: Problem) -> CallError {
+        let (blames_key, error) = (!matches!(problem, Problem::Failed(_)), CallError::from(problem));
+        if let Some(key) = self.key.as_ref().filter(|_| blames_key) {
+            self.pipeline.tally.borrow_mut().refuse(key.name, &error);
+        }
+        error
     }
 
     /// The round runs detached: a token that was issued must be kept even if its caller has gone.

@@ -31,7 +31,13 @@ pub(crate) struct Kept {
 /// Why there is no token.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Problem {
-    Refused { status: u16, code: String, message: String },
+    Refused {
+        status: u16,
+        code: String,
+        message: String,
+    },
+    /// A token and then its replacement were rejected.
+    Contested,
     Failed(String),
 }
 
@@ -40,6 +46,11 @@ impl From<Problem> for CallError {
         match problem {
             Problem::Refused { status, code, message } => {
                 CallError::BadCredential(Refusal { status, code, message })
+            }
+            Problem::Contested => {
+                let cause = "the venue rejected a token and then its replacement, so the next must wait. Another \
+                             program may be asking for tokens with this key; point it at this venue's `gateway`";
+                NotSent::NoToken(cause.into()).into()
             }
             Problem::Failed(cause) => NotSent::NoToken(cause).into(),
         }
@@ -142,9 +153,7 @@ impl Record {
         self.rejections = if young { self.rejections.saturating_add(1) } else { 1 };
         if self.rejections > 1 {
             self.not_before = at.time + doubling(AFTER_REJECTIONS.0, AFTER_REJECTIONS.1, self.rejections - 1);
-            let cause = "the venue rejected a token and then its replacement, so the next must wait. Another \
-                         program may be asking for tokens with this key; point it at this venue's `gateway`";
-            self.problem = Some(Problem::Failed(cause.into()));
+            self.problem = Some(Problem::Contested);
         }
     }
 }

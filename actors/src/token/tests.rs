@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::record::{Advice, Moment, Record};
+use super::seal::{Seal, Sealed};
 use crate::error::{CallError, NotSent};
 use crate::login::Token;
 use crate::time::Time;
@@ -71,4 +72,16 @@ fn a_failed_issue_is_told_to_callers_as_a_call_that_never_left() {
     record.handle_issue(&Err(CallError::Unknown("no answer".into())), Duration::ZERO, at(0));
     let Advice::Wait(_, Some(problem)) = advise(&mut record, 0) else { panic!("no problem is told") };
     assert!(matches!(problem.into(), CallError::NotSent(NotSent::NoToken(_))));
+}
+
+#[test]
+fn a_stored_token_opens_with_its_keys_secret_and_with_no_other() {
+    let ([ours, other], mut stored) =
+        (["ours", "other"].map(|secret| Seal::new(&secret.into())), Sealed::default());
+    ours.change(&mut stored, |record| issue(record, "the-token", 0, 86_400));
+    let text = serde_json::to_string(&stored).unwrap();
+    let advice = ours.change(&mut stored, |record| advise(record, 1));
+    assert!(matches!(advice, Advice::Use(kept) if kept.text == "the-token"));
+    assert_eq!(serde_json::to_string(&stored).unwrap(), text, "a read writes nothing");
+    assert!(matches!(other.change(&mut stored, |record| advise(record, 1)), Advice::Issue));
 }

@@ -234,6 +234,10 @@ impl<D: Dialect> Login for BrokerKey<D> {
         &self.fingerprint
     }
 
+    fn secret(&self) -> &SecretString {
+        &self.app.secret
+    }
+
     fn token_call(&self, purpose: Purpose) -> (&'static str, Wire) {
         D::token_call(&self.app, purpose)
     }

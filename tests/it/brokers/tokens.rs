@@ -1,6 +1,7 @@
 //! Tokens: one for every process and restart, replaced once, and never shown.
 
 use moorline::sim::{SECRET, Venue};
+use moorline::status::Trouble;
 use moorline::{CallError, Channel, Event, FeedError, FeedState, NotSent, Source};
 
 use super::{SAMSUNG, quiet, read, settings, until_feed};
@@ -34,6 +35,12 @@ fn five_starts_in_a_minute_with_two_at_once_cost_one_token(venue: Venue) {
     }
     let score = rig.sim.score(venue);
     assert_eq!((score.token_requests, score.bad_tokens, score.throttled), (1, 0, 0));
+
+    let files = std::fs::read_dir(rig.folder().join("state")).unwrap().map(|file| file.unwrap().path());
+    let stored: Vec<u8> =
+        files.filter(|path| path.is_file()).flat_map(|path| std::fs::read(path).unwrap()).collect();
+    let stored = String::from_utf8_lossy(&stored);
+    assert!(stored.contains("\"sealed\"") && !stored.contains("sim-token-"));
 }
 
 fn a_rejected_token_is_replaced_once_and_never_in_a_loop(venue: Venue) {
@@ -53,6 +60,9 @@ fn a_rejected_token_is_replaced_once_and_never_in_a_loop(venue: Venue) {
         assert!(matches!(call.wait(), Err(CallError::NotSent(NotSent::NoToken(_)))));
     }
     assert_eq!(rig.sim.score(venue).token_requests, 2);
+    eventually("a problem that alerts", || {
+        running.status().problems.iter().any(|problem| problem.kind == Trouble::CredentialRefused)
+    });
 }
 
 fn a_socket_whose_token_is_refused_gets_one_new_one(venue: Venue) {

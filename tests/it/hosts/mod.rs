@@ -1,6 +1,7 @@
 //! Several hosts on one real Redis. A host here is a runtime with a state directory of its own.
 #![cfg(unix)]
 
+mod brokers;
 mod redis;
 
 use std::sync::Arc;
