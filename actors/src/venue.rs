@@ -384,14 +384,14 @@ pub trait Trading {
         unsupported("looking orders up")
     }
 
-    /// Where the profile says `orders_without_ids`: a symbol's orders that may have been placed in this span.
-    async fn orders_between(
+    /// Where the profile says `orders_without_ids`: a symbol's new orders on the day of `time`. Each comes with when
+    /// it was placed, to the second on this host's clock, or with `time` if that is not known.
+    async fn orders_of_day(
         &self,
         rest: &Rest,
         symbol: &'static str,
-        from: Timestamp,
-        until: Timestamp,
-    ) -> Result<Vec<Report>, CallError> {
+        time: Timestamp,
+    ) -> Result<Vec<(Timestamp, Report)>, CallError> {
         unsupported("a list of the day's orders")
     }
 

@@ -133,6 +133,7 @@ impl Desk {
         let order = rest.pipeline.setup.venue.read_order_request(request).filter(|_| unambiguous);
         let allowance = self.allowance(rest, order.as_ref()).await?;
         self.scribe.write(JournalWrite::Admit(self.owner(rest.caller.name), None, allowance)).await?;
+        order.into_iter().for_each(|order| self.keep_raw(order));
         self.open.raw.borrow_mut().extend(counted.then(|| rest.now()));
         Ok(())
     }

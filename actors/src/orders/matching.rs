@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::desk::Desk;
 use super::{NewOrder, OrderId, OrderState, Report};
@@ -20,12 +20,34 @@ const NUMBERS_LAST: Duration = Duration::from_secs(10 * 3600);
 const FORGET_EVERY: Duration = Duration::from_secs(60);
 /// A notice can come before the venue's queries show it.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
+/// A list's times are cut down to the second, and so is the `Date` header that we check our clock by.
+const GRAIN: SignedDuration = SignedDuration::from_secs(1);
+/// The venue's own clocks may differ as well.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(3);
 
 /// Notices that came for no order that we know. One may have overtaken its order's reply.
-#[derive(Default)]
 pub(super) struct Strays {
     reports: RefCell<VecDeque<(Timestamp, Report)>>,
+    /// What raw calls and the gateway's bots have ordered with this key.
+    raw: RefCell<VecDeque<(Timestamp, NewOrder)>>,
     forget_at: Cell<Time>,
+    /// An order from before this may be one that we placed and have forgotten.
+    since: Timestamp,
+}
+
+impl Default for Strays {
+    fn default() -> Strays {
+        let (reports, raw, forget_at) = Default::default();
+        Strays { reports, raw, forget_at, since: Timestamp::now() }
+    }
+}
+
+fn keep<T>(kept: &RefCell<VecDeque<(Timestamp, T)>>, item: T) {
+    let mut kept = kept.borrow_mut();
+    if kept.len() == STRAYS_KEPT {
+        kept.pop_front();
+    }
+    kept.push_back((Timestamp::now(), item));
 }
 
 impl Report {
@@ -50,11 +72,13 @@ impl Desk {
 
     pub(super) fn keep_stray(&self, report: &Report) {
         if self.matches_orders() && self.tracker.borrow().identify(report).is_none() {
-            let mut reports = self.strays.reports.borrow_mut();
-            if reports.len() == STRAYS_KEPT {
-                reports.pop_front();
-            }
-            reports.push_back((Timestamp::now(), report.clone()));
+            keep(&self.strays.reports, report.clone());
+        }
+    }
+
+    pub(super) fn keep_raw(&self, order: NewOrder) {
+        if self.matches_orders() {
+            keep(&self.strays.raw, order);
         }
     }
 
@@ -72,6 +96,7 @@ impl Desk {
             self.strays.forget_at.set(self.rest.now() + FORGET_EVERY);
             let horizon = Timestamp::now().checked_sub(NUMBERS_LAST).unwrap_or(Timestamp::MIN);
             self.strays.reports.borrow_mut().retain(|(at, _)| *at > horizon);
+            self.strays.raw.borrow_mut().retain(|(at, _)| *at > horizon);
             self.tracker.borrow_mut().forget_numbers(horizon);
         }
     }
@@ -99,6 +124,7 @@ impl Desk {
     }
 
     /// Finds an order: by its id if it has one, else as the only one that fits it and is not spoken for.
+    /// That proves nothing once someone else has been seen to place orders just like it.
     pub(super) async fn find(&self, id: &OrderId, search: &Search) -> Result<Option<Report>, CallError> {
         let intent = search.intent.as_ref().filter(|_| search.id.is_none() && self.matches_orders());
         let Some((order, placed)) = intent else { return self.market.look_up(&self.rest, search).await };
@@ -110,21 +136,39 @@ impl Desk {
         let until = placed
             .checked_add(order.deadline.saturating_add(2 * setup.profile.timeout))
             .unwrap_or(Timestamp::MAX);
-        let listed = setup.venue.orders_between(&self.rest, search.symbol, *placed, until).await?;
+        let listed = setup.venue.orders_of_day(&self.rest, search.symbol, *placed).await?;
 
         let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
-        let accepted = strays.iter().filter(|(at, report)| {
-            (*placed..=until).contains(at) && report.state == OrderState::Open && report.filled.is_zero()
-        });
-        let mut candidates: BTreeMap<_, _> = (accepted.map(|(_, report)| report.clone()).chain(listed))
-            .filter(|report| report.fits(order) && tracker.identify(report).is_none())
-            .map(|report| (report.id.clone(), report))
-            .collect();
+        let is_unclaimed = |report: &Report| report.fits(order) && tracker.identify(report).is_none();
+        let is_acceptance = |report: &Report| report.state == OrderState::Open && report.filled.is_zero();
+        let same_terms =
+            |raw: &NewOrder| (&raw.symbol, raw.side, raw.kind) == (&order.symbol, order.side, order.kind);
+        let mut rivalled = self.strays.raw.borrow().iter().any(|(_, raw)| same_terms(raw));
+        let mut candidates = BTreeMap::new();
+        for (at, report) in strays.iter().filter(|(_, report)| is_acceptance(report) && is_unclaimed(report))
+        {
+            if (*placed..=until).contains(at) {
+                candidates.insert(report.id.clone(), report.clone());
+            } else {
+                rivalled = true;
+            }
+        }
+        for (at, report) in listed.into_iter().filter(|(_, report)| is_unclaimed(report)) {
+            let (early, late) = (placed.duration_since(at), at.duration_since(until));
+            if early.max(late) <= CLOCK_SLACK {
+                let heard_in_time = candidates.insert(report.id.clone(), report).is_some();
+                rivalled |= early > GRAIN && !heard_in_time;
+            } else {
+                let would_be_known = at.duration_since(self.strays.since) > CLOCK_SLACK
+                    && Timestamp::now().duration_since(at).unsigned_abs() < NUMBERS_LAST;
+                rivalled |= would_be_known;
+            }
+        }
         let (sending, unknown) = tracker.look_alikes(id);
         match candidates.len() {
             0 => Ok(None),
             _ if sending > 0 => Err(CallError::Unknown("an order just like it awaits its reply".into())),
-            1 if unknown == 0 => Ok(candidates.pop_first().map(|(_, report)| report)),
+            1 if unknown == 0 && !rivalled => Ok(candidates.pop_first().map(|(_, report)| report)),
             _ => Err(CallError::Ambiguous(candidates.into_keys().collect())),
         }
     }

@@ -15,8 +15,6 @@ use crate::venues::json::bad_reply;
 
 /// Past this many, what we know of open orders is dropped, and read again when a cancel needs it.
 const OPEN_KEPT: usize = 10_000;
-/// The brokers' times, and the `Date` header that we check our clock by, are cut down to the second.
-const CLOCK_SLACK: i64 = 3;
 
 /// At every broker, 1 is a sale and 2 a purchase.
 pub(in crate::venues) fn side_from_code(code: &str) -> Option<Side> {
@@ -109,6 +107,8 @@ pub(in crate::venues) struct Row {
     pub value: Option<Decimal>,
     pub open: Decimal,
     pub rejected: bool,
+    /// Whether it came of changing an earlier order.
+    pub amends: bool,
     /// When it was placed, as `HHMMSS`.
     pub clock: String,
     /// The branch and the exchange that have it, where a cancel must name them.
@@ -126,6 +126,7 @@ impl Row {
             filled: Decimal::ZERO,
             value: None,
             rejected: false,
+            amends: false,
             clock: String::new(),
             branch: String::new(),
             exchange: String::new(),
@@ -282,23 +283,20 @@ impl<D: Dialect> Trading for Broker<D> {
             .map(|row| row.report::<D>(day.day() < today.day())))
     }
 
-    async fn orders_between(
+    async fn orders_of_day(
         &self,
         rest: &Rest,
         symbol: &'static str,
-        from: Timestamp,
-        until: Timestamp,
-    ) -> Result<Vec<Report>, CallError> {
-        let (from, until) = (Seoul(from), Seoul(until));
-        let rows = self.list(rest, Listing::Day(from), Some(symbol), |_| false).await?;
+        time: Timestamp,
+    ) -> Result<Vec<(Timestamp, Report)>, CallError> {
+        let rows = self.list(rest, Listing::Day(Seoul(time)), Some(symbol), |_| false).await?;
         let rows = rows.ok_or_else(|| CallError::Unknown("the broker lists only today's orders".into()))?;
-        let over = from.day() < Seoul(rest.venue_time()).day();
+        let over = Seoul(time).day() < Seoul(rest.venue_time()).day();
         // The rows' times are on the broker's clock, which the reply has just shown.
-        let lead = rest.clock_lead().as_secs();
-        let (from, until) = (from.plus(lead - CLOCK_SLACK), until.plus(lead + CLOCK_SLACK));
-        let placed = |row: &Row| from.at(&row.clock);
-        let within = |row: &&Row| placed(row).is_none_or(|at| (from..=until).contains(&at));
-        Ok(rows.iter().filter(within).map(|row| row.report::<D>(over)).collect())
+        let lead = rest.clock_lead();
+        let placed = |row: &Row| Seoul(time.checked_add(lead).ok()?).at(&row.clock)?.0.checked_sub(lead).ok();
+        let new = rows.iter().filter(|row| !row.amends);
+        Ok(new.map(|row| (placed(row).unwrap_or(time), row.report::<D>(over))).collect())
     }
 
     async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {

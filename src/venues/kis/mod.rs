@@ -315,9 +315,8 @@ impl Dialect for Kis {
     }
 
     fn read_orders(body: &Value) -> Option<Vec<Row>> {
-        let is_cancel = |row: &Value| {
-            row.text("cncl_yn") == "Y" && row.whole("orgn_odno").is_some_and(|original| original > 0)
-        };
+        let amends = |row: &Value| row.whole("orgn_odno").is_some_and(|original| original > 0);
+        let is_cancel = |row: &Value| row.text("cncl_yn") == "Y" && amends(row);
         let read = |row: &Value| {
             let side = side_from_code(row.text("sll_buy_dvsn_cd"))?;
             let ticket = Ticket::new(row.text("pdno"), side, row.figure("ord_qty")?, row.figure("ord_unpr"));
@@ -326,6 +325,7 @@ impl Dialect for Kis {
                 value: row.figure("tot_ccld_amt"),
                 open: row.figure("rmn_qty")?,
                 rejected: row.whole("rjct_qty").is_some_and(|size| size > 0),
+                amends: amends(row),
                 clock: row.text("ord_tmd").into(),
                 branch: row.text("ord_gno_brno").into(),
                 exchange: [row.text("excg_id_dvsn_cd"), row.text("excg_id_dvsn_Cd")]

@@ -210,6 +210,7 @@ impl Dialect for Kiwoom {
                 // The list of open orders has a price of the last fill, or of all: it does not say.
                 value: row.figure("cntr_uv").map(|average| average.saturating_mul(filled)),
                 open: row.figure("ord_remnq").or_else(|| row.figure("oso_qty"))?,
+                amends: row.whole("ori_ord").is_some_and(|original| original > 0),
                 clock: row.text("ord_tm").into(),
                 exchange: exchange.into(),
                 ..Row::new(

@@ -294,6 +294,7 @@ impl Dialect for Ls {
                 value: row.figure("cheprice").map(|average| average.saturating_mul(filled)),
                 open: row.figure("ordrem")?,
                 rejected: row.text("status").contains("거부"),
+                amends: row.whole("orgordno").is_some_and(|original| original > 0),
                 clock: row.text("ordtime").into(),
                 ..Row::new(
                     row.whole("ordno")?,

@@ -2,8 +2,8 @@
 
 use moorline::sim::{ACCOUNT, Frame, OrderFault, RestFault, Sockets, Venue};
 use moorline::{
-    CallError, Channel, Client, Decimal, Event, Events, FeedState, NewOrder, NotSent, OrderState, Running,
-    Side, TimeInForce,
+    CallError, Channel, Client, Decimal, Event, Events, FeedState, NewOrder, NotSent, Order, OrderId,
+    OrderState, Running, Side, TimeInForce,
 };
 
 use super::{SAMSUNG, fills, on_paper, quiet, resting, settings, until_feed, until_order};
@@ -14,6 +14,8 @@ at_each_broker!(
     a_fill_that_overtakes_the_reply_or_comes_twice_counts_once,
     fills_missed_in_a_break_or_a_restart_are_told_once,
     two_candidates_are_ambiguous_and_nothing_is_sent_again,
+    a_raw_calls_order_is_not_taken_for_our_lost_one,
+    another_programs_order_is_not_taken_for_our_lost_one_once_it_has_shown_its_habit,
     lists_are_read_to_their_last_page,
     a_refusal_is_final_and_what_cannot_be_sent_is_not,
     paper_trading_places_and_cancels,
@@ -91,10 +93,9 @@ fn fills_missed_in_a_break_or_a_restart_are_told_once(venue: Venue) {
     assert_eq!((sizes(&seen), order.filled_size), (vec![7], Decimal::TEN));
 }
 
-fn two_candidates_are_ambiguous_and_nothing_is_sent_again(venue: Venue) {
-    let rig = Rig::new(quiet());
-    let (_running, client, mut events) = listening(&rig, venue, "");
-    let raw = match venue {
+/// The resting order as a raw call.
+fn raw_twin(venue: Venue) -> moorline::Request {
+    match venue {
         Venue::Kis => moorline::Request::post("/uapi/domestic-stock/v1/trading/order-cash")
             .header("tr_id", "TTTC0012U")
             .params_from([("PDNO", SAMSUNG), ("ORD_DVSN", "00"), ("ORD_QTY", "10"), ("ORD_UNPR", "60000")]),
@@ -104,23 +105,82 @@ fn two_candidates_are_ambiguous_and_nothing_is_sent_again(venue: Venue) {
         _ => moorline::Request::post("/stock/order").header("tr_cd", "CSPAT00601").json(
             r#"{"CSPAT00601InBlock1":{"IsuNo":"A005930","OrdQty":10,"OrdPrc":60000,"BnsTpCode":"2","OrdprcPtnCode":"00","OrdCndiTpCode":"0"}}"#,
         ),
+    }
+}
+
+/// The numbers that an order in doubt cannot be told from. It must come to that, and to nothing else.
+#[track_caller]
+fn until_ambiguous(events: &mut Events, id: &OrderId) -> Vec<String> {
+    let judged = |order: &Order| {
+        matches!(order.error, Some(CallError::Ambiguous(_))) || order.state != OrderState::Unknown
     };
+    let seen = events_until(
+        events,
+        "the verdict",
+        |event| matches!(event, Event::Order(order) if order.id == *id && judged(order)),
+    );
+    let Some(Event::Order(order)) = seen.last() else { unreachable!() };
+    match (&order.error, order.state) {
+        (Some(CallError::Ambiguous(numbers)), OrderState::Unknown) => numbers.clone(),
+        _ => panic!("{order:?}"),
+    }
+}
+
+/// Places an order that never reaches the broker, and returns once it is in doubt.
+fn lose_an_order(rig: &Rig, venue: Venue, client: &Client, events: &mut Events) -> OrderId {
+    rig.sim.fault_next_order(venue, OrderFault::DroppedThenReset);
+    let id = client.place(venue.name(), resting(venue));
+    until_order(events, &id, OrderState::Unknown);
+    id
+}
+
+fn a_raw_calls_order_is_not_taken_for_our_lost_one(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    let id = lose_an_order(&rig, venue, &client, &mut events);
+    client.request(venue.name(), raw_twin(venue)).wait().unwrap();
+    assert_eq!(until_ambiguous(&mut events, &id), [rig.sim.orders(venue).remove(0).id]);
+}
+
+fn another_programs_order_is_not_taken_for_our_lost_one_once_it_has_shown_its_habit(venue: Venue) {
+    let rig = Rig::new(quiet());
+    // At KIS we have no notices, and only the day's list shows the other's first order.
+    let extra = if venue == Venue::Kis { "credentials.main.hts_id = \"\"" } else { "" };
+    let [(_ours, client, mut events), (_theirs, other, _)] = [(); 2].map(|()| {
+        let running = rig.start(&settings(&rig, venue, extra));
+        let (client, events) = running.client("test");
+        (running, client, events)
+    });
+    drop(client.recover());
+    std::thread::sleep(secs(5));
+    other.request(venue.name(), raw_twin(venue)).wait().unwrap();
+    std::thread::sleep(secs(6));
+    let id = lose_an_order(&rig, venue, &client, &mut events);
+    other.request(venue.name(), raw_twin(venue)).wait().unwrap();
+    assert_eq!(until_ambiguous(&mut events, &id), [rig.sim.orders(venue).remove(1).id]);
+}
+
+#[test]
+fn an_amendment_with_our_lost_orders_terms_is_not_taken_for_it() {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, Venue::Ls, "settle_after = \"1s\"");
+    let row = r#"{"ordno":12,"orgordno":11,"expcode":"005930","medosu":"매수정정","qty":10,"price":60000,"ordrem":10}"#;
+    let list = format!(r#"{{"rsp_cd":"00000","t0425OutBlock1":[{row}]}}"#);
+    rig.sim.script(Venue::Ls, "POST", "t0425", 1000, RestFault::reply(200, &[], &list));
+    let id = lose_an_order(&rig, Venue::Ls, &client, &mut events);
+    until_order(&mut events, &id, OrderState::NotSent);
+}
+
+fn two_candidates_are_ambiguous_and_nothing_is_sent_again(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
     rig.sim.fault_next_order(venue, OrderFault::ExecutedThenSilent);
     let id = client.place(venue.name(), resting(venue));
     crate::support::eventually("the first order", || rig.sim.orders(venue).len() == 1);
-    client.request(venue.name(), raw).wait().unwrap();
-    let seen = events_until(
-        &mut events,
-        "the verdict",
-        |event| matches!(event, Event::Order(order) if matches!(order.error, Some(CallError::Ambiguous(_))) || order.state != OrderState::Unknown),
-    );
-    let Some(Event::Order(order)) = seen.last() else { unreachable!() };
+    client.request(venue.name(), raw_twin(venue)).wait().unwrap();
+    let candidates = until_ambiguous(&mut events, &id);
     let ids: Vec<_> = rig.sim.orders(venue).into_iter().map(|order| order.id).collect();
-    assert!(
-        matches!(&order.error, Some(CallError::Ambiguous(candidates)) if *candidates == ids),
-        "{order:?}"
-    );
-    assert_eq!((&order.id, order.state, ids.len()), (&id, OrderState::Unknown, 2));
+    assert_eq!((candidates, ids.len()), (ids.clone(), 2));
 }
 
 fn lists_are_read_to_their_last_page(venue: Venue) {
