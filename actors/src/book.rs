@@ -1,6 +1,8 @@
 //! Order books that are cheap to hand to many readers.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,7 +10,8 @@ use rust_decimal::Decimal;
 
 use crate::event::Source;
 
-const CHUNK: usize = 32;
+/// A chunk is cut when it grows past this many levels, and joins the next when it falls under a quarter.
+const CHUNK: usize = 128;
 
 /// What rests at one price.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,22 +24,33 @@ pub struct Level {
 
 /// One side of a book, best price first.
 ///
-/// Levels sit in shared chunks. An update copies only the chunks that it touches, and only while a
-/// reader still holds the older book.
+/// Levels sit in chunks that books share. An update copies only the chunks that it touches.
 #[derive(Debug, Clone, Default)]
 pub struct Levels {
-    chunks: Vec<Arc<Vec<Level>>>,
+    chunks: Arc<[Chunk]>,
+    len: usize,
+}
+
+type Chunk = Arc<[Level]>;
+
+/// Buffers that one update after another borrows, to save allocations.
+#[derive(Debug, Default)]
+pub(crate) struct Scratch {
+    /// It never shrinks, so that a merge can write to it without asking for room.
+    levels: Vec<Level>,
+    chunks: Vec<Chunk>,
 }
 
 impl Levels {
     /// The best level, unless the side is empty.
+    #[inline]
     pub fn best(&self) -> Option<Level> {
-        self.iter().next()
+        self.chunks.first()?.first().copied()
     }
 
     /// How many levels there are.
     pub fn len(&self) -> usize {
-        self.chunks.iter().map(|chunk| chunk.len()).sum()
+        self.len
     }
 
     /// Whether there is no level.
@@ -49,40 +63,94 @@ impl Levels {
         self.chunks.iter().flat_map(|chunk| chunk.iter().copied())
     }
 
-    /// Sets a level, or removes it if its size is zero. `better` is how a better price compares.
-    pub(crate) fn set(&mut self, level: Level, better: Ordering) {
-        // A venue's prices nearly always have one scale, and whole numbers compare without a call.
-        let compare = |other: &Level| match other.price.scale() == level.price.scale() {
-            true => other.price.mantissa().cmp(&level.price.mantissa()),
-            false => other.price.cmp(&level.price),
-        };
-        let ahead = |other: &Level| compare(other) == better;
-        let index = self.chunks.partition_point(|chunk| chunk.last().is_some_and(ahead));
-        let index = index.min(self.chunks.len().saturating_sub(1));
-        if self.chunks.is_empty() {
-            self.chunks.push(Arc::default());
+    /// This side with new sizes, of which zero removes a level. `better` is how a better price compares.
+    #[inline(always)]
+    fn changed(&self, changes: &[Level], better: Ordering, scratch: &mut Scratch) -> Levels {
+        if changes.is_empty() {
+            return self.clone();
         }
-        let chunk = Arc::make_mut(&mut self.chunks[index]);
-        let at = chunk.partition_point(ahead);
-        match (chunk.get(at).is_some_and(|found| compare(found).is_eq()), level.size.is_zero()) {
-            (true, true) => drop(chunk.remove(at)),
-            (true, false) => chunk[at] = level,
-            (false, false) => chunk.insert(at, level),
-            (false, true) => {}
+        let ahead = |first: &Level, second: &Level| compare(&first.price, &second.price) == better;
+        let changes = in_order(changes, ahead, better);
+        let Scratch { levels, chunks } = scratch;
+        let (mut changes, mut later, mut len, mut merged) = (&changes[..], &self.chunks[..], self.len, 0);
+        while !changes.is_empty() || merged > 0 {
+            let chunk = later.split_off_first();
+            let held = chunk.map_or(&[][..], |chunk| chunk);
+            let count = match held.last() {
+                Some(worst) if !later.is_empty() => changes.partition_point(|change| !ahead(worst, change)),
+                _ => changes.len(),
+            };
+            if count == 0 && merged == 0 {
+                chunks.extend(chunk.cloned());
+                continue;
+            }
+            let room = merged + held.len() + count;
+            levels.resize(levels.len().max(room), Level { price: Decimal::ZERO, size: Decimal::ZERO });
+            let made = merge(held, &changes[..count], better, &mut levels[merged..room]);
+            (changes, len, merged) = (&changes[count..], len + made - held.len(), merged + made);
+            if later.is_empty() || merged >= CHUNK / 4 {
+                chunks.extend(cut(&levels[..std::mem::take(&mut merged)]));
+            }
         }
-        if chunk.is_empty() {
-            self.chunks.remove(index);
-        } else if chunk.len() > 2 * CHUNK {
-            let tail = chunk.split_off(CHUNK);
-            self.chunks.insert(index + 1, Arc::new(tail));
-        }
+        Levels { chunks: chunks.drain(..).chain(later.iter().cloned()).collect(), len }
     }
+}
+
+/// Returns how many levels it has written. Only the end of each scan is a branch that cannot be predicted.
+#[inline(always)]
+fn merge(mut held: &[Level], changes: &[Level], better: Ordering, out: &mut [Level]) -> usize {
+    let mut made = 0;
+    for change in changes {
+        let (price, mut passed, mut replaces) = (change.price, 0, false);
+        for (level, slot) in held.iter().zip(&mut out[made..]) {
+            let order = compare(&level.price, &price);
+            if order != better {
+                replaces = order.is_eq();
+                break;
+            }
+            (*slot, passed) = (*level, passed + 1);
+        }
+        out[made + passed] = *change;
+        made += passed + usize::from(!change.size.is_zero());
+        held = &held[passed + usize::from(replaces)..];
+    }
+    out[made..][..held.len()].copy_from_slice(held);
+    made + held.len()
+}
+
+/// A venue's prices nearly always differ only in their last 64 bits, which compare without a call.
+#[inline(always)]
+fn compare(first: &Decimal, second: &Decimal) -> Ordering {
+    let [a, b] = [first, second].map(|price| u128::from_le_bytes(price.serialize()));
+    // From the lowest bit: 32 of sign and scale, then the mantissa's low 64 and its high 32.
+    if (a as u32, a >> 96) == (b as u32, b >> 96) && second.is_sign_positive() {
+        ((a >> 32) as u64).cmp(&((b >> 32) as u64))
+    } else {
+        std::hint::cold_path();
+        { *first }.cmp(&{ *second })
+    }
+}
+
+/// The last change for each price, best price first.
+#[inline(always)]
+fn in_order(changes: &[Level], ahead: impl Fn(&Level, &Level) -> bool, better: Ordering) -> Cow<'_, [Level]> {
+    if changes.is_sorted_by(ahead) {
+        return changes.into();
+    }
+    let by_price: BTreeMap<_, _> = changes.iter().map(|change| (change.price, *change)).collect();
+    if better.is_lt() { by_price.into_values().collect() } else { by_price.into_values().rev().collect() }
+}
+
+/// Chunks of about equal length.
+fn cut(levels: &[Level]) -> impl Iterator<Item = Chunk> {
+    let count = levels.len().div_ceil(CHUNK).max(1);
+    levels.chunks(levels.len().div_ceil(count).max(1)).map(Arc::from)
 }
 
 impl From<&[Level]> for Levels {
     /// The levels must be in order, best first.
     fn from(levels: &[Level]) -> Levels {
-        Levels { chunks: levels.chunks(CHUNK).map(|chunk| Arc::new(chunk.to_vec())).collect() }
+        Levels { chunks: cut(levels).collect(), len: levels.len() }
     }
 }
 
@@ -127,18 +195,22 @@ pub struct BookDiff {
 }
 
 impl Book {
-    pub(crate) fn apply(&mut self, diff: &BookDiff) {
-        diff.bids.iter().for_each(|level| self.bids.set(*level, Ordering::Greater));
-        diff.asks.iter().for_each(|level| self.asks.set(*level, Ordering::Less));
-        (self.sequence, self.time) = (diff.last, Some(diff.time));
-        (self.received, self.source) = (diff.received, Source::Stream);
+    /// The book after `diff`.
+    pub(crate) fn after(&self, diff: &BookDiff, scratch: &mut Scratch) -> Book {
+        Book {
+            bids: self.bids.changed(&diff.bids, Ordering::Greater, scratch),
+            asks: self.asks.changed(&diff.asks, Ordering::Less, scratch),
+            sequence: diff.last,
+            time: Some(diff.time),
+            received: diff.received,
+            source: Source::Stream,
+            ..*self
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use proptest::prelude::*;
 
     use super::*;
@@ -147,19 +219,29 @@ mod tests {
         #![proptest_config(crate::seeded(32))]
         #[test]
         fn matches_a_sorted_map_and_leaves_older_copies_alone(
-            changes in prop::collection::vec((0..400_i64, 0..4_i64), 1..1500),
+            diffs in prop::collection::vec((prop::collection::vec((-50..900_i64, 0..4_i64), 0..200), 0..4_u8), 1..40),
+            better in prop_oneof![Just(Ordering::Less), Just(Ordering::Greater)],
         ) {
             let (mut levels, mut model) = (Levels::default(), BTreeMap::new());
+            let rank = |price: i64| if better.is_lt() { price } else { -price };
             let mut copies = Vec::new();
-            for (step, &(price, size)) in changes.iter().enumerate() {
-                let level = Level { price: Decimal::new(price, 1).normalize(), size: size.into() };
-                levels.set(level, Ordering::Greater);
-                if size == 0 { model.remove(&price) } else { model.insert(price, level) };
-                if step % 100 == 0 || step + 1 == changes.len() {
-                    copies.push((levels.clone(), model.values().rev().copied().collect::<Vec<_>>()));
+            for (mut diff, shape) in diffs {
+                match shape {
+                    0 => diff = BTreeMap::from_iter(diff.iter().map(|change| (rank(change.0), *change))).into_values().collect(),
+                    1 => diff = (0..diff.len() as i64).map(|step| (diff[0].0 + step, 0)).collect(),
+                    _ => {}
                 }
+                let level = |&(price, size): &(i64, i64)| Level { price: Decimal::new(price, 1).normalize(), size: size.into() };
+                levels = levels.changed(&Vec::from_iter(diff.iter().map(level)), better, &mut Scratch::default());
+                for change in &diff {
+                    if change.1 == 0 { model.remove(&rank(change.0)) } else { model.insert(rank(change.0), level(change)) };
+                }
+                prop_assert!(levels.chunks.iter().all(|chunk| (1..=CHUNK).contains(&chunk.len())));
+                prop_assert!(levels.chunks.len() <= 1 + model.len() / (CHUNK / 4));
+                copies.push((levels.clone(), model.values().copied().collect::<Vec<_>>()));
             }
             for (copy, expected) in copies {
+                prop_assert_eq!((copy.best(), copy.len()), (expected.first().copied(), expected.len()));
                 prop_assert_eq!(copy.iter().collect::<Vec<_>>(), expected);
             }
         }

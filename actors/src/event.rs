@@ -270,6 +270,7 @@ impl Event {
     }
 
     /// The venue and credential of an order event.
+    #[inline]
     pub(crate) fn desk(&self) -> Option<(&'static str, &'static str)> {
         match self {
             Event::Order(order) => Some((order.venue, order.credential)),

@@ -1,11 +1,11 @@
 //! The receiving end of a client.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll, Waker};
 
 use crate::client::Client;
 use crate::event::Event;
+use crate::inbox::Backlog;
 
 /// A client's events, in order. Dropping it ends the client's subscriptions.
 ///
@@ -13,13 +13,13 @@ use crate::event::Event;
 #[derive(Debug)]
 pub struct Events {
     client: Client,
-    pub(crate) batch: VecDeque<Event>,
+    pub(crate) backlog: Backlog,
     unacknowledged: Option<Event>,
 }
 
 impl Events {
     pub(crate) fn new(client: Client) -> Events {
-        Events { client, batch: VecDeque::new(), unacknowledged: None }
+        Events { client, backlog: Backlog::default(), unacknowledged: None }
     }
 
     /// Waits for the next event. `None` once the runtime has stopped.
@@ -37,10 +37,8 @@ impl Events {
 
     fn poll_recv(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         self.unacknowledged.take().into_iter().for_each(|event| self.client.acknowledge(event));
-        if self.batch.is_empty() {
-            std::task::ready!(self.client.inbox().poll_take(&mut self.batch, cx));
-        }
-        let event = self.batch.pop_front();
+        std::task::ready!(self.client.inbox().poll_take(&mut self.backlog, cx));
+        let event = self.backlog.next().cloned();
         self.unacknowledged = event.as_ref().filter(|event| event.desk().is_some()).cloned();
         Poll::Ready(event)
     }

@@ -1,7 +1,8 @@
 //! Starts and stops a runtime's threads: one for each venue and strategy, telemetry, and the stores.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use crate::inbox::Inbox;
 use crate::limit::Caller;
 pub use crate::orders::Caps;
 pub use crate::setup::{KeySetup, VenueSetup};
-use crate::site::{Commons, Site, SiteHandle};
+use crate::site::{Commons, Run, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};
 use crate::supervisor::{Author, End, Supervisor};
@@ -27,6 +28,8 @@ pub use crate::transport::{Resolver, system_resolver};
 
 /// How long a stop waits for the strategies' callbacks to return.
 const STRATEGY_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than a venue waits for its last orders.
+const VENUE_PATIENCE: Duration = Duration::from_secs(25);
 
 /// Makes a strategy, at the start and again after each crash.
 pub type Factory = Box<dyn FnMut() -> Box<dyn Strategy> + Send>;
@@ -71,10 +74,12 @@ pub struct Hub {
     workers: Vec<Finish>,
 }
 
-/// A thread with an actix system. Dropping `stop` tells it to finish.
+/// Work in an actix system. Dropping `stop` tells it to finish.
 struct Stoppable {
+    name: String,
     stop: Option<oneshot::Sender<()>>,
-    thread: JoinHandle<()>,
+    /// Nothing is sent: it hangs up once the work has ended.
+    ended: Mutex<mpsc::Receiver<()>>,
 }
 
 fn thread_error(error: std::io::Error) -> StoreError {
@@ -94,13 +99,35 @@ pub(crate) fn start_thread(
     })
 }
 
+/// Runs `body` on a thread of its own.
 fn spawn(
     name: &str,
     body: impl AsyncFnOnce(oneshot::Receiver<()>) + Send + 'static,
 ) -> Result<Stoppable, StoreError> {
-    let (stop, stopped) = oneshot::channel();
-    let thread = start_thread(name, move || System::new().block_on(body(stopped)));
-    Ok(Stoppable { stop: Some(stop), thread: thread.map_err(thread_error)? })
+    let ((stop, stopped), (running, ended)) = (oneshot::channel(), mpsc::channel());
+    let thread = start_thread(name, move || {
+        System::new().block_on(body(stopped));
+        drop(running);
+    });
+    thread
+        .map(|_| Stoppable { name: name.into(), stop: Some(stop), ended: ended.into() })
+        .map_err(thread_error)
+}
+
+/// Runs `body` on a venue's thread.
+fn spawn_at(
+    site: &SiteHandle,
+    name: &str,
+    body: impl AsyncFnOnce(oneshot::Receiver<()>) + Send + 'static,
+) -> Stoppable {
+    let ((stop, stopped), (running, ended)) = (oneshot::channel(), mpsc::channel());
+    site.calls.do_send(Run::<Site>(Box::new(move |_| {
+        actix_rt::spawn(async move {
+            body(stopped).await;
+            drop(running);
+        });
+    })));
+    Stoppable { name: name.into(), stop: Some(stop), ended: ended.into() }
 }
 
 impl Hub {
@@ -181,14 +208,26 @@ impl Hub {
         crate::relay::Relay::open(site.clone(), self.shares.clone(), patience)
     }
 
-    /// Runs each strategy as a supervised actor on a thread of its own.
+    /// Runs each strategy as a supervised actor, on a thread of its own or of the venue that has it inline.
     pub fn start_strategies(&mut self, strategies: Vec<(String, Factory)>) -> Result<(), StoreError> {
         *self.working.lock() += strategies.len();
+        // Commands such as `watch` read the same settings, and have no strategies.
+        for strategy in
+            self.sites.iter().flat_map(|site| &site.setup.inline).filter(|_| !strategies.is_empty())
+        {
+            if !strategies.iter().any(|(name, _)| name.to_lowercase() == *strategy) {
+                tracing::warn!(
+                    event = "inline_unknown",
+                    strategy,
+                    "`inline` names no strategy of this program"
+                );
+            }
+        }
         for (name, factory) in strategies {
             let ((client, events), supervisor) = (self.client(&name), self.supervisor.clone());
             let (working, ending, actor) =
                 (self.working.clone(), self.ending.clone(), format!("strategy/{name}"));
-            self.strategies.push(spawn(&name, async move |stopped| {
+            let body = async move |stopped: oneshot::Receiver<()>| {
                 let (_, life) = supervisor.supervise(
                     actor.clone(),
                     Author::User,
@@ -206,7 +245,12 @@ impl Hub {
                         ending.send_replace(Some(Ending::AllFailed));
                     }
                 }
-            })?);
+            };
+            let host = self.sites.iter().find(|site| site.setup.inline.contains(&name.to_lowercase()));
+            self.strategies.push(match host {
+                Some(site) => spawn_at(site, &name, body),
+                None => spawn(&name, body)?,
+            });
         }
         Ok(())
     }
@@ -253,30 +297,26 @@ impl Hub {
     }
 }
 
-fn stop(mut threads: Vec<Stoppable>, patience: Option<Duration>) {
-    threads.iter_mut().for_each(|thread| drop(thread.stop.take()));
+/// Returns the work that outlasts `patience`.
+fn stop(mut work: Vec<Stoppable>, patience: Duration) -> Vec<Stoppable> {
+    work.iter_mut().for_each(|work| drop(work.stop.take()));
     let began = Instant::now();
-    for Stoppable { thread, .. } in threads {
-        while !thread.is_finished() && patience.is_some_and(|patience| began.elapsed() < patience) {
-            thread::sleep(Duration::from_millis(1));
-        }
-        if thread.is_finished() || patience.is_none() {
-            let _ = thread.join();
-        } else {
-            tracing::warn!(
-                event = "strategy_stuck",
-                strategy = thread.thread().name(),
-                "stopping without it"
-            );
-        }
-    }
+    work.retain_mut(|work| {
+        work.ended.get_mut().recv_timeout(patience.saturating_sub(began.elapsed()))
+            == Err(RecvTimeoutError::Timeout)
+    });
+    work
 }
 
 impl Drop for Hub {
     fn drop(&mut self) {
-        stop(std::mem::take(&mut self.strategies), Some(STRATEGY_PATIENCE));
-        stop(std::mem::take(&mut self.venues), None);
-        stop(std::mem::take(&mut self.services), None);
+        let stuck = stop(std::mem::take(&mut self.strategies), STRATEGY_PATIENCE);
+        for Stoppable { name, .. } in &stuck {
+            tracing::warn!(event = "strategy_stuck", strategy = name, "stopping without it");
+        }
+        // A strategy that is stuck inline holds its venue's thread for good.
+        stop(std::mem::take(&mut self.venues), if stuck.is_empty() { Duration::MAX } else { VENUE_PATIENCE });
+        stop(std::mem::take(&mut self.services), Duration::MAX);
         self.inboxes.lock().iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.close());
         self.workers.drain(..).for_each(|finish| finish());
     }

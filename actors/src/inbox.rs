@@ -4,6 +4,7 @@
 //! trades give way to a gap. Order events are never dropped: there are only as many as orders placed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use foldhash::HashSet;
@@ -19,9 +20,50 @@ const BOOK_WEIGHT: usize = 8;
 /// A collapse keeps this many closed candles, newest first, and marks a gap for the rest.
 const CANDLES_KEPT: usize = 20_000;
 
+/// Events that came together, which consumers may share.
+pub(crate) type Batch = Arc<Vec<Event>>;
+
+/// Events in order, and how far they have been read.
+#[derive(Debug, Default)]
+pub(crate) struct Backlog {
+    batches: VecDeque<Batch>,
+    /// How many of the first batch's events have been read.
+    read: usize,
+}
+
+impl Backlog {
+    /// Drops the batches that have been read to their end.
+    #[inline]
+    pub fn has_more(&mut self) -> bool {
+        while self.batches.pop_front_if(|batch| batch.len() == self.read).is_some() {
+            self.read = 0;
+        }
+        !self.batches.is_empty()
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Option<&Event> {
+        self.has_more().then(|| {
+            self.read += 1;
+            &self.batches[0][self.read - 1]
+        })
+    }
+
+    pub fn take_all(&mut self) -> Vec<Event> {
+        std::iter::from_fn(|| self.next().cloned()).collect()
+    }
+
+    fn rewrite(&mut self, change: impl FnOnce(&mut Vec<Event>)) {
+        let mut events = self.take_all();
+        change(&mut events);
+        events.shrink_to_fit();
+        self.batches.push_back(events.into());
+    }
+}
+
 #[derive(Default)]
 struct Queue {
-    events: VecDeque<Event>,
+    events: Backlog,
     /// The weight added since the queue was last emptied or collapsed.
     weight: usize,
     muted: HashSet<(&'static str, Topic)>,
@@ -35,63 +77,71 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    /// Takes the events out of `batch`, and leaves it an empty buffer.
-    pub fn push(&self, batch: &mut Vec<Event>) {
-        if batch.is_empty() {
-            return;
-        }
+    pub fn push_batch(&self, mut batch: Batch) {
         let books = batch.iter().filter(|event| matches!(event, Event::Book(_))).count();
         let mut queue = self.queue.lock();
-        if queue.closed || !queue.muted.is_empty() {
-            batch.retain(|event| !queue.closed && !queue.muted.contains(&event.origin()));
+        if queue.closed || batch.is_empty() {
+            return;
+        }
+        let is_wanted = |event: &&Event| !queue.muted.contains(&event.origin());
+        if !queue.muted.is_empty() && !batch.iter().all(|event| is_wanted(&event)) {
+            batch = Arc::new(batch.iter().filter(is_wanted).cloned().collect());
         }
         if queue.weight >= CAPACITY {
-            queue.collapse();
+            queue.events.rewrite(collapse);
+            queue.weight = 0;
         }
-        queue.weight += batch.len() + books * (BOOK_WEIGHT - 1);
-        if queue.events.is_empty() {
-            *batch = std::mem::replace(&mut queue.events, std::mem::take(batch).into()).into();
-        } else {
-            queue.events.extend(batch.drain(..));
-        }
+        queue.weight += batch.len().max(1) + books * (BOOK_WEIGHT - 1);
+        queue.events.batches.push_back(batch);
         drop(queue);
         self.consumer.wake();
     }
 
-    pub fn push_one(&self, event: Event) {
-        self.push(&mut vec![event]);
+    /// Takes the events out of `events`.
+    pub fn push(&self, events: &mut Vec<Event>) {
+        self.push_batch(std::mem::take(events).into());
     }
 
-    /// Moves everything into the empty `batch`. Ready with `false` once the inbox is closed and empty.
-    pub fn poll_take(&self, batch: &mut VecDeque<Event>, cx: &mut Context<'_>) -> Poll<bool> {
+    pub fn push_one(&self, event: Event) {
+        self.push_batch(vec![event].into());
+    }
+
+    /// Refills `backlog` if it has been read. Ready with `false` once the inbox is closed and empty.
+    pub fn poll_take(&self, backlog: &mut Backlog, cx: &mut Context<'_>) -> Poll<bool> {
+        if backlog.has_more() {
+            return Poll::Ready(true);
+        }
         self.consumer.register(cx.waker());
         let mut queue = self.queue.lock();
-        std::mem::swap(&mut queue.events, batch);
+        std::mem::swap(&mut queue.events, backlog);
         queue.weight = 0;
-        if batch.is_empty() && !queue.closed { Poll::Pending } else { Poll::Ready(!batch.is_empty()) }
+        let more = backlog.has_more();
+        if more || queue.closed { Poll::Ready(more) } else { Poll::Pending }
     }
 
     /// Puts back events that a consumer took and did not get to.
-    pub fn give_back(&self, mut batch: VecDeque<Event>) {
-        let mut queue = self.queue.lock();
-        queue.weight += batch.len();
-        batch.append(&mut queue.events);
-        queue.events = batch;
+    pub fn give_back(&self, backlog: &mut Backlog) {
+        let (unread, mut queue) = (backlog.take_all(), self.queue.lock());
+        queue.weight += unread.len();
+        queue.events.batches.push_front(unread.into());
     }
 
     /// Takes out the order events that `wanted` picks.
-    pub fn take_orders(&self, wanted: impl Fn(&Event) -> bool) -> VecDeque<Event> {
-        let events = &mut self.queue.lock().events;
-        let taken;
-        (taken, *events) = events.drain(..).partition(|event| event.desk().is_some() && wanted(event));
+    pub fn take_orders(&self, wanted: impl Fn(&Event) -> bool) -> Vec<Event> {
+        let mut taken = Vec::new();
+        let picked = |event: &mut Event| event.desk().is_some() && wanted(event);
+        self.queue.lock().events.rewrite(|events| taken.extend(events.extract_if(.., picked)));
         taken
     }
 
-    /// Drops a topic's events, queued and to come, until it is unmuted.
-    pub fn mute(&self, venue: &'static str, topic: Topic) {
-        let mut queue = self.queue.lock();
-        queue.events.retain(|event| event.origin() != (venue, topic));
-        queue.muted.insert((venue, topic));
+    /// Drops these topics' events, queued and to come, until each is unmuted.
+    pub fn mute(&self, topics: impl IntoIterator<Item = (&'static str, Topic)>) {
+        let Queue { events, muted, .. } = &mut *self.queue.lock();
+        let before = muted.len();
+        muted.extend(topics);
+        if muted.len() > before {
+            events.rewrite(|events| events.retain(|event| !muted.contains(&event.origin())));
+        }
     }
 
     pub fn unmute(&self, venue: &'static str, topic: Topic) {
@@ -104,35 +154,33 @@ impl Inbox {
     }
 }
 
-impl Queue {
-    fn collapse(&mut self) {
-        #[derive(PartialEq, Eq, Hash)]
-        enum Kept {
-            Value,
-            State,
-            Gap,
-        }
-        let (mut seen, mut candles) = (HashSet::default(), 0);
-        let mut kept = VecDeque::new();
-        for event in self.events.drain(..).rev() {
-            let (venue, topic) = event.origin();
-            let (kind, event) = match &event {
-                Event::Candle(candle) if candle.closed && candles < CANDLES_KEPT => {
-                    candles += 1;
-                    seen.insert((Kept::Value, venue, topic));
-                    (None, event)
-                }
-                Event::Candle(candle) if candle.closed => (Some(Kept::Gap), Event::gap(venue, topic)),
-                Event::Trade(_) | Event::Raw(_) => (Some(Kept::Gap), Event::gap(venue, topic)),
-                Event::Gap(_) => (Some(Kept::Gap), event),
-                Event::Feed(_) => (Some(Kept::State), event),
-                _ if topic.channel == Channel::Orders => (None, event),
-                _ => (Some(Kept::Value), event),
-            };
-            if kind.is_none_or(|kind| seen.insert((kind, venue, topic))) {
-                kept.push_front(event);
-            }
-        }
-        (self.events, self.weight) = (kept, 0);
+fn collapse(events: &mut Vec<Event>) {
+    #[derive(PartialEq, Eq, Hash)]
+    enum Kept {
+        Value,
+        State,
+        Gap,
     }
+    let (mut seen, mut candles) = (HashSet::default(), 0);
+    let mut kept = VecDeque::new();
+    for event in events.drain(..).rev() {
+        let (venue, topic) = event.origin();
+        let (kind, event) = match &event {
+            Event::Candle(candle) if candle.closed && candles < CANDLES_KEPT => {
+                candles += 1;
+                seen.insert((Kept::Value, venue, topic));
+                (None, event)
+            }
+            Event::Candle(candle) if candle.closed => (Some(Kept::Gap), Event::gap(venue, topic)),
+            Event::Trade(_) | Event::Raw(_) => (Some(Kept::Gap), Event::gap(venue, topic)),
+            Event::Gap(_) => (Some(Kept::Gap), event),
+            Event::Feed(_) => (Some(Kept::State), event),
+            _ if topic.channel == Channel::Orders => (None, event),
+            _ => (Some(Kept::Value), event),
+        };
+        if kind.is_none_or(|kind| seen.insert((kind, venue, topic))) {
+            kept.push_front(event);
+        }
+    }
+    *events = kept.into();
 }

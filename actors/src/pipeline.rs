@@ -320,7 +320,7 @@ impl Rest {
             (None, None) => setup.venue.stream(),
         };
         grant.sending();
-        match self.pipeline.transport.dial(url, protocol.headers()).await {
+        match self.pipeline.transport.dial(&format!("{url}{}", protocol.path()), protocol.headers()).await {
             Ok((socket, unread)) => {
                 self.pipeline.conclude(grant, &Outcome::Answered { success: true, readings: Vec::new() });
                 Ok((socket, unread, protocol))

@@ -29,6 +29,10 @@ pub struct VenueSetup {
     pub roots: Vec<CertificateDer<'static>>,
     /// How many sockets carry each public stream.
     pub connections: usize,
+    /// Whether its thread spins, where it would sleep, while it waits for the sockets.
+    pub busy_poll: bool,
+    /// The strategies that run on its thread, by lower-case name.
+    pub inline: Vec<String>,
     /// Whether orders fill locally.
     pub dry_run: bool,
     /// Whether other programs may call it with keys of their own.

@@ -154,6 +154,14 @@ impl Site {
             );
             desks.insert(key.name, desk);
         }
+        if setup.busy_poll {
+            // While a task is ready to run, the runtime looks at the sockets without sleeping.
+            actix_rt::spawn(async {
+                loop {
+                    tokio::task::yield_now().await;
+                }
+            });
+        }
         let site = Rc::new(Site { pipeline, directory, dialer, desks, feed: feed.clone() });
         let calls = supervisor.start(format!("{name}/calls"), Calls(site.clone()));
         Ok((site, SiteHandle { setup, calls, feed, orders }))

@@ -22,8 +22,8 @@ use crate::orders::{Fill, Order};
 
 /// Trading logic. Implement only the methods that you need.
 ///
-/// It runs on a thread of its own. After a panic it is made anew and started again; the event that it
-/// panicked on is skipped, unless it is about an order.
+/// It runs on a thread of its own, unless a venue lists it as `inline`. After a panic it is made anew and
+/// started again; the event that it panicked on is skipped, unless it is about an order.
 #[expect(unused_variables, reason = "the names document the callbacks")]
 pub trait Strategy: Any {
     /// Subscribe here. Its earlier open orders and missed fills have been told by now.
@@ -180,9 +180,8 @@ impl Host {
     }
 
     #[inline]
-    fn dispatch(&mut self, strategy: &mut dyn Strategy, event: Event) {
-        let cx = &mut self.cx;
-        match &event {
+    fn dispatch(strategy: &mut dyn Strategy, event: &Event, cx: &mut Context) {
+        match event {
             Event::Trade(trade) => strategy.on_trade(trade, cx),
             Event::Quote(quote) => strategy.on_quote(quote, cx),
             Event::Book(book) => strategy.on_book(book, cx),
@@ -194,14 +193,16 @@ impl Host {
             Event::Fill(fill) => strategy.on_fill(fill, cx),
             Event::Raw(message) => strategy.on_raw(message, cx),
         }
-        cx.client.acknowledge(event);
+        if event.desk().is_some() {
+            cx.client.acknowledge(event.clone());
+        }
     }
 
     fn begin(&mut self) {
         let mut strategy = (self.factory)();
         self.cx.doubt_subscriptions();
         for event in self.cx.inbox().take_orders(|_| true) {
-            self.dispatch(&mut *strategy, event);
+            Self::dispatch(&mut *strategy, &event, &mut self.cx);
         }
         strategy.started(&mut self.cx);
         self.cx.drop_doubted_subscriptions();
@@ -211,11 +212,11 @@ impl Host {
     /// One batch of events and the tasks that are ready. True if there may be more to do at once.
     fn turn(&mut self, task: &mut task::Context<'_>) -> bool {
         let Some(mut strategy) = self.strategy.take() else { return false };
-        let busy = self.cx.inbox().poll_take(&mut self.events.batch, task) == Poll::Ready(true);
+        let busy = self.cx.inbox().poll_take(&mut self.events.backlog, task) == Poll::Ready(true);
         while !self.cx.stopping
-            && let Some(event) = self.events.batch.pop_front()
+            && let Some(event) = self.events.backlog.next()
         {
-            self.dispatch(&mut *strategy, event);
+            Self::dispatch(&mut *strategy, event, &mut self.cx);
         }
         // Bounded, so that tasks which beget tasks cannot keep the events waiting.
         let mut budget = 256;
@@ -274,7 +275,7 @@ impl Actor for Host {
 
 impl Supervised for Host {
     fn restarting(&mut self, _: &mut Self::Context) {
-        self.cx.inbox().give_back(std::mem::take(&mut self.events.batch));
+        self.cx.inbox().give_back(&mut self.events.backlog);
         (self.strategy, self.cx) = (None, Context::new(self.cx.client()));
     }
 }

@@ -134,12 +134,21 @@ impl fmt::Display for Channel {
 }
 
 /// One channel of one symbol.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Eq, PartialOrd, Ord)]
 pub struct Topic {
     /// The kind of data.
     pub channel: Channel,
     /// The venue's own name for the instrument.
     pub symbol: &'static str,
+}
+
+impl PartialEq for Topic {
+    /// Symbols are interned, so equal ones seldom have to be read.
+    #[inline]
+    fn eq(&self, other: &Topic) -> bool {
+        self.channel == other.channel
+            && (std::ptr::eq(self.symbol, other.symbol) || self.symbol == other.symbol)
+    }
 }
 
 impl Hash for Topic {

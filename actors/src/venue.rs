@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::protocol::Mute;
 pub use self::protocol::{Command, Decoded, Item, Protocol, Signal};
 pub use crate::book::BookDiff;
-pub use crate::decimal::parse_decimal;
+pub use crate::decimal::{leading_decimal, leading_integer, parse_decimal};
 pub use crate::error::DecodeError;
 pub use crate::hours::Hours;
 pub use crate::login::{Login, Purpose, Token};

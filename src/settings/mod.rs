@@ -131,7 +131,7 @@ impl Settings {
                 state_dir: state_dir(root),
                 #[cfg(feature = "redis")]
                 shared: shared::read(root.table("shared")),
-                venues: venues.into_iter().filter_map(venue).collect(),
+                venues: venue::with_one_host_each(root, venues.into_iter().filter_map(venue).collect()),
                 shares: by_lower_case_name(root.numbers("shares", 0.001..=1000.0)),
                 strategies: by_lower_case_name(root.free_tables("strategies")),
                 #[cfg(feature = "gateway")]

@@ -66,6 +66,8 @@ pub(super) fn read(
         .into_iter()
         .for_each(|reason| table.problem("connections", reason));
     let roots = addresses::roots(&mut table);
+    let busy_poll = table.flag("busy_poll").unwrap_or(false);
+    let inline = table.texts("inline").iter().map(|strategy| strategy.to_lowercase()).collect();
     let has_guests = read_gateway(name, kind.name, &mut table);
 
     let addresses = addresses?;
@@ -82,6 +84,8 @@ pub(super) fn read(
         addresses,
         roots,
         connections,
+        busy_poll,
+        inline,
         dry_run,
         has_guests,
         keys,
@@ -138,4 +142,19 @@ fn adjust(table: &mut Table<'_>, profile: &mut Profile) {
             );
         }
     }
+}
+
+/// Refuses a strategy that is inline on several venues.
+pub(super) fn with_one_host_each(root: &Table<'_>, venues: Vec<VenueSetup>) -> Vec<VenueSetup> {
+    let mut hosts = std::collections::HashMap::new();
+    for venue in &venues {
+        for strategy in &venue.inline {
+            if let Some(other) = hosts.insert(strategy, venue.name).filter(|other| *other != venue.name) {
+                let problem =
+                    format_args!("{strategy:?} is inline on {other} too, and can run on only one thread");
+                root.problem(&format!("venues.{}.inline", venue.name), problem);
+            }
+        }
+    }
+    venues
 }

@@ -7,6 +7,7 @@ mod json;
 mod kis;
 mod kiwoom;
 mod ls;
+mod pull;
 mod upbit;
 
 use std::sync::Arc;

@@ -81,7 +81,7 @@ impl Client {
         for topic in &topics {
             // Candles of an earlier subscription must not come before the history.
             if self.0.subscriptions.lock().insert((venue, *topic), true).is_some() && warm_up > 0 {
-                inbox.mute(venue, *topic);
+                inbox.mute([(venue, *topic)]);
             }
         }
         site.feed.actor.do_send(Interest::Subscribe { inbox, topics, warm_up });
@@ -122,8 +122,8 @@ impl Client {
     /// Ends the subscriptions that have not been asked for again.
     pub(crate) fn drop_doubted_subscriptions(&self) {
         let doubted: Vec<_> = self.0.subscriptions.lock().extract_if(|_, renewed| !*renewed).collect();
+        self.inbox().mute(doubted.iter().map(|(subscription, _)| *subscription));
         for ((venue, topic), _) in doubted {
-            self.inbox().mute(venue, topic);
             self.unsubscribe(venue, topic.channel, [topic.symbol]);
         }
     }

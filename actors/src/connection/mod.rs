@@ -16,6 +16,7 @@ use actix::{Actor, Context, Message, Recipient, Supervised};
 use actix_http::ws::{OpCode, Parser};
 use awc::BoxedSocket;
 use bytes::{Buf, BytesMut};
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Notify;
@@ -144,6 +145,19 @@ async fn close(socket: &mut BoxedSocket) {
     Parser::write_message(&mut frame, 1000_u16.to_be_bytes(), OpCode::Close, true, true);
     let _ =
         timeout(CLOSE_WITHIN, async { socket.write_all(&frame).await.and(socket.shutdown().await) }).await;
+}
+
+/// Waits for bytes, and takes as many as have come. TLS alone would hand them over a record at a time.
+async fn read_ready(socket: &mut BoxedSocket, buffer: &mut BytesMut) -> std::io::Result<usize> {
+    buffer.reserve(READ_SIZE);
+    let mut total = socket.read_buf(buffer).await?;
+    // A socket that fails here fails again, or ends, at the next call, once these bytes have been used.
+    while (1..READ_SIZE).contains(&total)
+        && let Some(Ok(more @ 1..)) = socket.read_buf(buffer).now_or_never()
+    {
+        total += more;
+    }
+    Ok(total)
 }
 
 impl Line {
@@ -288,10 +302,9 @@ impl Line {
                 timer_at = wake_at;
                 timer.as_mut().reset(Instant::now() + (wake_at - now));
             }
-            buffer.reserve(READ_SIZE);
             tokio::select! {
                 biased;
-                read = socket.read_buf(&mut buffer) => match read {
+                read = read_ready(socket, &mut buffer) => match read {
                     Ok(0) => return Err(Disconnect::Ended),
                     Ok(_) => self.link.borrow_mut().handle_heard(self.now())?,
                     Err(error) => return Err(Disconnect::Io(error.to_string())),

@@ -59,7 +59,7 @@ struct Tenant {
     trunk: Weak<Trunk>,
     id: u64,
     owner: Recipient<News>,
-    wanted: RefCell<BTreeSet<Topic>>,
+    wanted: RefCell<foldhash::HashSet<Topic>>,
     told: RefCell<View>,
 }
 
@@ -143,7 +143,7 @@ impl Dialer {
 
 impl Carrier for Tenant {
     fn want(&self, topics: BTreeSet<Topic>) {
-        self.wanted.replace(topics);
+        self.wanted.replace(topics.into_iter().collect());
         // A topic that was dropped and wanted again must be confirmed again.
         let mut told = self.told.borrow_mut();
         (told.confirmed, told.declined) = Default::default();
@@ -174,7 +174,8 @@ impl Tenant {
                 Phase::Refused(cause) => self.tell(Happening::Refused(cause.clone())),
             }
         }
-        let (confirmed, declined) = (&view.confirmed & &wanted, &view.declined & &wanted);
+        let [confirmed, declined] = [&view.confirmed, &view.declined]
+            .map(|topics| BTreeSet::from_iter(topics.iter().copied().filter(|topic| wanted.contains(topic))));
         if confirmed != told.confirmed {
             self.tell(Happening::Confirmed(confirmed.clone()));
         }
@@ -273,13 +274,24 @@ impl Trunk {
 
     /// Returns the emptied batch.
     async fn hand_on(&self, mut items: Vec<Item>) -> Vec<Item> {
-        let tenants = self.tenants.borrow().clone();
-        for tenant in tenants {
-            let wanted = |item: &&Item| tenant.wanted.borrow().contains(&item.topic());
-            let share: Vec<_> = items.iter().filter(wanted).cloned().collect();
+        let mut tenants = self.tenants.borrow().clone();
+        // Whoever wants the most comes last, and has the batch itself where the others have copies.
+        tenants.sort_by_key(|tenant| tenant.wanted.borrow().len());
+        for (index, tenant) in tenants.iter().enumerate() {
+            let (wanted, is_last) =
+                (|item: &Item| tenant.wanted.borrow().contains(&item.topic()), index + 1 == tenants.len());
+            let share = if is_last {
+                items.retain(wanted);
+                std::mem::take(&mut items)
+            } else {
+                items.iter().filter(|item| wanted(item)).cloned().collect()
+            };
             if !share.is_empty() {
-                let _ =
+                let emptied =
                     tenant.owner.send(News { connection: tenant.id, what: Happening::Items(share) }).await;
+                if is_last {
+                    items = emptied.unwrap_or_default();
+                }
             }
         }
         items.clear();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::book::{Book, BookDiff};
+use crate::book::{Book, BookDiff, Scratch};
 use crate::event::Event;
 
 /// While a snapshot is awaited, only this many differences are kept, the newest.
@@ -14,16 +14,10 @@ pub(super) struct Depth {
     book: Option<Arc<Book>>,
     /// Differences that do not follow on from the book, by their first update id.
     held: BTreeMap<u64, BookDiff>,
+    scratch: Scratch,
 }
 
 impl Depth {
-    /// Whether this difference would change the book at once.
-    pub fn is_next(&self, diff: &BookDiff) -> bool {
-        self.book
-            .as_ref()
-            .is_some_and(|book| (diff.first..=diff.last).contains(&book.sequence.saturating_add(1)))
-    }
-
     pub fn is_in_step(&self) -> bool {
         self.book.is_some() && self.held.is_empty()
     }
@@ -46,7 +40,7 @@ impl Depth {
             return false;
         };
         if diff.last > book.sequence {
-            Arc::make_mut(book).apply(diff);
+            *book = Arc::new(book.after(diff, &mut self.scratch));
             out.push(Event::Book(book.clone()));
         }
         true

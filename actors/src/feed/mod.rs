@@ -3,6 +3,7 @@
 mod candles;
 mod depth;
 mod fetch;
+mod outbox;
 pub(crate) mod pool;
 mod rules;
 mod stream;
@@ -128,13 +129,14 @@ impl Feed {
                 });
             }
         }
-        let outboxes = &mut rules.outboxes;
-        self.inboxes.iter().zip(&mut outboxes.events).for_each(|(inbox, events)| inbox.push(events));
+        let outbox = &mut rules.outbox;
+        outbox.hand_out(|subscriber, batch| self.inboxes[subscriber].push_batch(batch));
         if tick {
+            outbox.retired.clear();
             log(
                 self.dialer.rest.venue(),
-                std::mem::take(&mut outboxes.changes),
-                std::mem::take(&mut outboxes.gaps),
+                std::mem::take(&mut outbox.changes),
+                std::mem::take(&mut outbox.gaps),
             );
         }
     }

@@ -1,7 +1,7 @@
 //! The rules of a venue's public data: many subscriptions, over a pool of sockets, with REST beside them.
 //!
 //! After any input, the driver calls [`FeedRules::poll`] if [`FeedRules::needs_poll`] is set, and at
-//! least every tenth of a second. It then empties the outboxes.
+//! least every tenth of a second. It then empties the outbox.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use foldhash::fast::FixedState;
 use jiff::Timestamp;
 use rand::rngs::SmallRng;
 
+use super::outbox::Outbox;
 use super::pool::{Pool, Steer};
 use super::stream::Stream;
 use crate::book::Book;
@@ -81,15 +82,6 @@ pub(crate) enum Fetched {
     Snapshot(Book),
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Outboxes {
-    /// By subscriber.
-    pub events: Vec<Vec<Event>>,
-    /// For the logs: changes of state, from and to, and gaps.
-    pub changes: Vec<(Topic, FeedState, FeedState)>,
-    pub gaps: Vec<Topic>,
-}
-
 type PollBatch = Box<dyn Fn(Channel) -> usize + Send>;
 
 pub(crate) struct FeedRules {
@@ -107,8 +99,7 @@ pub(crate) struct FeedRules {
     checking: bool,
     polling: bool,
     jobs: Vec<Job>,
-    scratch: Vec<Event>,
-    pub outboxes: Outboxes,
+    pub outbox: Outbox,
     pub needs_poll: bool,
     /// Whether the market data needs a key.
     pub needs_key: bool,
@@ -134,8 +125,7 @@ impl FeedRules {
             checking: false,
             polling: false,
             jobs: Vec::new(),
-            scratch: Vec::new(),
-            outboxes: Outboxes::default(),
+            outbox: Outbox::default(),
             needs_poll: false,
             needs_key: false,
         }
@@ -156,14 +146,13 @@ impl FeedRules {
     }
 
     pub fn handle_subscribe(&mut self, subscriber: usize, topic: Topic, warm_up: usize) {
-        let outboxes = &mut self.outboxes.events;
-        outboxes.resize_with(outboxes.len().max(subscriber + 1), Vec::new);
+        self.outbox.admit(subscriber);
         self.needs_poll = true;
         let Some(stream) = self.streams.get_mut(&topic) else {
-            outboxes[subscriber].push(Event::feed(self.venue, topic, FeedState::Connecting, None));
+            self.outbox.tell(subscriber, [Event::feed(self.venue, topic, FeedState::Connecting, None)]);
             return self.applicants.push((subscriber, topic, warm_up));
         };
-        outboxes[subscriber].extend(stream.greeting());
+        self.outbox.tell(subscriber, stream.greeting());
         self.admit(subscriber, topic, warm_up);
     }
 
@@ -199,8 +188,9 @@ impl FeedRules {
     #[inline]
     fn with(&mut self, topic: Topic, now: Time, change: impl FnOnce(&mut Stream, &mut Vec<Event>)) {
         if let Some(stream) = self.streams.get_mut(&topic) {
-            change(stream, &mut self.scratch);
-            self.needs_poll |= stream.deliver(&mut self.scratch, &mut self.outboxes, now);
+            let start = self.outbox.events.len();
+            change(stream, &mut self.outbox.events);
+            self.needs_poll |= stream.deliver(&mut self.outbox, start, now);
         }
     }
 
@@ -210,6 +200,7 @@ impl FeedRules {
             (self.pool.socket_of(connection), matches!(what, Happening::Down | Happening::Refused(_)));
         match what {
             Happening::Items(mut items) => {
+                self.outbox.events.reserve_exact(items.len());
                 for item in &items {
                     let topic = item.topic();
                     let Some(socket) = socket else { break };
@@ -250,7 +241,6 @@ impl FeedRules {
     /// The actor lost a message, so nothing that it was waiting for can be counted on.
     pub fn handle_restart(&mut self, now: Time) -> Vec<Steer> {
         (self.looking_up, self.checking, self.polling) = (false, false, false);
-        self.scratch.clear();
         self.streams.values_mut().for_each(|stream| stream.handle_restart(now));
         self.pool.close_all()
     }
@@ -298,16 +288,14 @@ impl FeedRules {
         else {
             return;
         };
-        let outbox = &mut self.outboxes.events[subscriber];
         match fetched {
             Some(Fetched::Candles { candles, .. }) => {
-                outbox.extend(
-                    candles.into_iter().map(|candle| Event::Candle(Candle { closed: true, ..candle }.into())),
-                );
+                let closed = |candle| Event::Candle(Candle { closed: true, ..candle }.into());
+                self.outbox.tell(subscriber, candles.into_iter().map(closed));
             }
-            _ => outbox.push(Event::gap(self.venue, topic)),
+            _ => self.outbox.tell(subscriber, [Event::gap(self.venue, topic)]),
         }
-        outbox.extend(since);
+        self.outbox.tell(subscriber, since);
         stream.subscribers.push(subscriber);
     }
 
@@ -357,20 +345,21 @@ impl FeedRules {
         let failed = Event::feed(self.venue, topic, FeedState::Failed, Some(error));
         let everyone =
             stream.subscribers.iter().chain(stream.warming.iter().map(|(subscriber, _)| subscriber));
-        everyone.for_each(|subscriber| self.outboxes.events[*subscriber].push(failed.clone()));
+        everyone.for_each(|subscriber| self.outbox.tell(*subscriber, [failed.clone()]));
     }
 
     /// What to do with the sockets, and what to ask of REST.
     pub fn poll(&mut self, now: Now) -> (Vec<Steer>, Vec<Job>) {
         let open = self.profile.hours.is_open(now.venue);
         for (topic, stream) in &mut self.streams {
-            stream.handle_hours(open, now.time, &mut self.scratch);
+            let start = self.outbox.events.len();
+            stream.handle_hours(open, now.time, &mut self.outbox.events);
             if stream.went_stale(now.time) {
                 self.pool.replace_carriers(*topic, stream.first_trusted, now.time);
                 stream.handle_carrier(self.pool.newest_carrier(*topic), false, now.time);
             }
-            self.jobs.extend(stream.poll_fetch(now, &mut self.scratch));
-            stream.deliver(&mut self.scratch, &mut self.outboxes, now.time);
+            self.jobs.extend(stream.poll_fetch(now, &mut self.outbox.events));
+            stream.deliver(&mut self.outbox, start, now.time);
         }
         if !self.looking_up {
             let mut topics: Vec<_> = self.applicants.iter().map(|(_, topic, _)| *topic).collect();

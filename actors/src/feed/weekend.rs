@@ -167,7 +167,8 @@ impl World {
         } else if self.connection.is_some() && now(second).time >= self.dial_at {
             self.dial(second);
         }
-        self.outcome.events.extend(self.feed.outboxes.events[0].drain(..).map(|event| (second, event)));
+        let heard = &mut self.outcome.events;
+        self.feed.outbox.hand_out(|_, batch| heard.extend(batch.iter().map(|event| (second, event.clone()))));
     }
 }
 

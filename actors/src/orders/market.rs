@@ -1,7 +1,7 @@
 //! Where a desk's orders go: to the venue, or in a dry run to a pretend account.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::error::CallError;
 use crate::event::{Event, FeedState, Latest, Quote};
 use crate::feed::Interest;
 use crate::hub::VenueSetup;
-use crate::inbox::Inbox;
+use crate::inbox::{Backlog, Inbox};
 use crate::pipeline::Rest;
 use crate::site::FeedHandle;
 use crate::topic::{Channel, Topic};
@@ -122,11 +122,11 @@ impl Desk {
     /// In a dry run, fills resting orders as the live quotes reach them.
     pub(super) async fn match_on_paper(self: Rc<Self>) {
         let Market::Paper(paper) = &self.market else { return };
-        let mut batch = VecDeque::new();
-        while poll_fn(|cx| paper.quotes.poll_take(&mut batch, cx)).await {
-            for event in batch.drain(..) {
+        let mut backlog = Backlog::default();
+        while poll_fn(|cx| paper.quotes.poll_take(&mut backlog, cx)).await {
+            while let Some(event) = backlog.next() {
                 if let Event::Quote(quote) = event {
-                    let filled = paper.account.borrow_mut().cross(&quote);
+                    let filled = paper.account.borrow_mut().cross(quote);
                     filled.into_iter().for_each(|report| self.report(report));
                 }
             }

@@ -9,6 +9,11 @@ use crate::{Channel, Event, Trade};
 
 /// The conversation on one socket.
 pub trait Protocol {
+    /// What follows the profile's address, where one host has several sockets.
+    fn path(&self) -> &'static str {
+        ""
+    }
+
     /// Headers for the handshake.
     fn headers(&self) -> Vec<(&'static str, String)> {
         Vec::new()
@@ -76,7 +81,7 @@ pub enum Item {
     /// The last trade before a subscription began, or began again.
     LastTrade(Trade),
     /// Changes to a book.
-    Diff(Box<BookDiff>),
+    Diff(BookDiff),
     /// News of an order.
     Report(Box<Report>),
     /// An order has changed in a way that only a query can tell exactly.
@@ -92,6 +97,7 @@ pub enum Item {
 
 impl Item {
     /// The subscription that it is for.
+    #[inline]
     pub(crate) fn topic(&self) -> Topic {
         match self {
             Item::Event(event) => event.origin().1,

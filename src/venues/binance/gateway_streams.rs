@@ -38,6 +38,10 @@ struct Envelope<'a> {
 struct Markets;
 
 impl Protocol for Markets {
+    fn path(&self) -> &'static str {
+        "stream"
+    }
+
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
         MarketStream.command(id, wanted, asked)
     }

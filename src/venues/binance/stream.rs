@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiter::Peek;
 use moorline_actors::venue::{BookDiff, Command, DecodeError, Decoded, Item, Protocol, Signal, Topic};
 use moorline_actors::{Candle, Channel, Event, Interval, Level, Quote, Side, Source, Ticker, Trade};
 use rust_decimal::Decimal;
 
-use crate::venues::json::{Flaw, Json, members, millis, need};
+use crate::venues::json::{millis, need};
+use crate::venues::pull::{Json, members};
 
 /// Binance ignores a command of more than 4,096 bytes, and has ignored ones with several hundred names.
 const COMMAND_BYTES: usize = 4000;
@@ -29,6 +29,11 @@ fn stream_name(topic: &Topic) -> String {
 }
 
 impl Protocol for MarketStream {
+    /// Every payload that we ask for names its symbol, so the combined socket's wrapper would be wasted.
+    fn path(&self) -> &'static str {
+        "ws"
+    }
+
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
         // Leaving comes first, so that a full socket never passes its cap.
         let leaving = asked.difference(wanted).next().is_some();
@@ -48,8 +53,8 @@ impl Protocol for MarketStream {
     }
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
-        let (mut json, mut fields) = (Json::new(message), Fields::default());
-        fields.read(&mut json, out, 0).map_err(|flaw| flaw.0)?;
+        let mut fields = Fields::default();
+        fields.read(Json::new(message), out, 0)?;
         fields.emit(message, out)
     }
 }
@@ -109,28 +114,27 @@ struct Fields {
     refused: bool,
 }
 
-fn levels(json: &mut Json<'_>) -> Result<Vec<Level>, Flaw> {
-    let mut levels = Vec::with_capacity(32);
+#[inline(never)]
+fn levels<'a>(mut json: Json<'a>, levels: &mut Option<Vec<Level>>) -> Result<Json<'a>, DecodeError> {
+    let levels = levels.insert(Vec::with_capacity(32));
     json.elements(|json| {
-        let (mut pair, mut index) = ([None; 2], 0);
-        json.elements(|json| {
-            let value = json.decimal()?;
-            pair.get_mut(index).into_iter().for_each(|slot| *slot = value);
-            index += 1;
-            Ok::<_, Flaw>(())
-        })?;
-        levels.push(Level { price: need(pair[0], "price")?, size: need(pair[1], "size")? });
-        Ok::<_, Flaw>(())
+        let price = need(if json.open(b'[', b']')? { json.decimal()? } else { None }, "price")?;
+        let size = need(if json.step(b']')? { json.decimal()? } else { None }, "size")?;
+        while json.step(b']')? {
+            json.skip()?;
+        }
+        levels.push(Level { price, size });
+        Ok(())
     })?;
-    Ok(levels)
+    Ok(json)
 }
 
 impl Fields {
-    fn read(&mut self, json: &mut Json<'_>, out: &Decoded, depth: u8) -> Result<(), Flaw> {
+    fn read<'a>(&mut self, mut json: Json<'a>, out: &Decoded, depth: u8) -> Result<Json<'a>, DecodeError> {
         members!(json {
-            b"data" | b"k" => match json.0.peek()? {
-                Peek::Object if depth < 2 => self.read(json, out, depth + 1)?,
-                _ => json.0.next_skip()?,
+            b"data" | b"k" => match json.peek() {
+                Some(b'{') if depth < 2 => json = self.read(json, out, depth + 1)?,
+                _ => json.skip()?,
             },
             b"e" => self.kind = match json.text()? {
                 b"aggTrade" => Kind::Trade,
@@ -151,17 +155,17 @@ impl Fields {
             b"p" => self.price = json.decimal()?,
             b"q" => self.size = json.decimal()?,
             b"m" => self.buyer_was_maker = json.boolean()?,
-            b"a" => match json.0.peek()? {
-                Peek::String => self.ask = json.decimal()?,
-                Peek::Array => self.asks = Some(levels(json)?),
+            b"a" => match json.peek() {
+                Some(b'"') => self.ask = json.decimal()?,
+                Some(b'[') => json = levels(json, &mut self.asks)?,
                 _ => self.trade_id = json.integer()?,
             },
-            b"b" => match json.0.peek()? {
-                Peek::Array => self.bids = Some(levels(json)?),
+            b"b" => match json.peek() {
+                Some(b'[') => json = levels(json, &mut self.bids)?,
                 _ => self.bid = json.decimal()?,
             },
-            b"l" => match json.0.peek()? {
-                Peek::String => self.low = json.decimal()?,
+            b"l" => match json.peek() {
+                Some(b'"') => self.low = json.decimal()?,
                 _ => self.last_trade = json.integer()?,
             },
             b"A" => self.ask_size = json.decimal()?,
@@ -173,9 +177,9 @@ impl Fields {
             b"i" => self.interval = str::from_utf8(json.text()?).ok().and_then(|text| text.parse().ok()),
             b"x" => self.closed = json.boolean()?,
             b"id" => self.command = json.integer()?,
-            b"error" | b"code" => self.refused = json.0.next_skip().map(|()| depth == 0)?,
+            b"error" | b"code" => self.refused = json.skip().map(|()| depth == 0)?,
         });
-        Ok(())
+        Ok(json)
     }
 
     fn emit(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
@@ -193,8 +197,9 @@ impl Fields {
             }
         };
         let (venue, received, source) = (out.venue, out.received, Source::Stream);
-        out.items.push(match self.kind {
-            Kind::Trade => Item::Event(Event::Trade(Trade {
+        // Pushed in each arm, an item is built where it stays.
+        match self.kind {
+            Kind::Trade => out.items.push(Item::Event(Event::Trade(Trade {
                 venue,
                 symbol,
                 id: need(self.trade_id, "a")?,
@@ -205,8 +210,8 @@ impl Fields {
                 time: need(self.trade_time.and_then(millis), "T")?,
                 received,
                 source,
-            })),
-            Kind::Unnamed => Item::Event(Event::Quote(Quote {
+            }))),
+            Kind::Unnamed => out.items.push(Item::Event(Event::Quote(Quote {
                 venue,
                 symbol,
                 bid: need(self.bid, "b")?,
@@ -217,8 +222,8 @@ impl Fields {
                 time: None,
                 received,
                 source,
-            })),
-            Kind::Depth => Item::Diff(Box::new(BookDiff {
+            }))),
+            Kind::Depth => out.items.push(Item::Diff(BookDiff {
                 symbol,
                 first: need(self.first_update, "U")?,
                 last: need(self.last_update, "u")?,
@@ -227,7 +232,7 @@ impl Fields {
                 time: need(self.event_time.and_then(millis), "E")?,
                 received,
             })),
-            Kind::Ticker => Item::Event(Event::Ticker(Arc::new(Ticker {
+            Kind::Ticker => out.items.push(Item::Event(Event::Ticker(Arc::new(Ticker {
                 venue,
                 symbol,
                 last: need(self.close, "c")?,
@@ -239,8 +244,8 @@ impl Fields {
                 time: need(self.event_time.and_then(millis), "E")?,
                 received,
                 source,
-            }))),
-            Kind::Candle => Item::Event(Event::Candle(Arc::new(Candle {
+            })))),
+            Kind::Candle => out.items.push(Item::Event(Event::Candle(Arc::new(Candle {
                 venue,
                 symbol,
                 interval: need(self.interval, "i")?,
@@ -253,9 +258,9 @@ impl Fields {
                 closed: need(self.closed, "x")?,
                 received,
                 source,
-            }))),
-            Kind::Shutdown | Kind::Other => return Ok(()),
-        });
+            })))),
+            Kind::Shutdown | Kind::Other => {}
+        }
         Ok(())
     }
 }

@@ -1,17 +1,24 @@
 //! Reading the brokers' JSON, in which a number may be a string, padded, signed or left out.
 
-use moorline_actors::venue::parse_decimal;
+use moorline_actors::venue::{leading_decimal, parse_decimal};
 use rust_decimal::Decimal;
 use serde_json::Value;
 
 /// A figure without its signs, which on a price are a direction.
+#[inline(always)]
 pub(in crate::venues) fn magnitude(text: &[u8]) -> Option<Decimal> {
-    let start = text.iter().position(|byte| !b" +-".contains(byte))?;
-    let digits = text[start..].trim_ascii_end();
-    if digits.contains(&b',') {
-        return parse_decimal(&digits.iter().copied().filter(|byte| *byte != b',').collect::<Vec<_>>());
+    let digits = &text[text.iter().position(|byte| !matches!(byte, b' ' | b'+' | b'-'))?..];
+    match leading_decimal(digits)? {
+        (figure, rest) if rest.trim_ascii_end().is_empty() => {
+            Some(if figure.scale() > 0 { figure.normalize() } else { figure })
+        }
+        _ => without_commas(digits),
     }
-    parse_decimal(digits).map(|figure| figure.normalize())
+}
+
+#[cold]
+fn without_commas(digits: &[u8]) -> Option<Decimal> {
+    parse_decimal(&Vec::from_iter(digits.trim_ascii_end().iter().copied().filter(|byte| *byte != b',')))
 }
 
 pub(in crate::venues) trait Fields {

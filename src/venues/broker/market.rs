@@ -1,9 +1,10 @@
 //! Market data: the same events from the socket and from polls, and candles from the chart calls.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use moorline_actors::venue::{Catalog, MarketData, Rest};
@@ -15,7 +16,7 @@ use parking_lot::Mutex;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Broker, Dialect, Enough, Fields, Seoul, pages};
+use super::{Broker, Dialect, Enough, Fields, Print, Seoul, pages};
 
 /// The steps of a stock's price in won, each with the price from which it applies.
 const STOCK_TICKS: [(i64, i64); 7] =
@@ -58,20 +59,12 @@ impl Day {
     }
 }
 
-/// One trade, which comes with the day's figures.
-#[derive(Debug, Clone, Copy)]
-pub(in crate::venues) struct Print {
-    pub day: Day,
-    pub size: Decimal,
-    pub side: Side,
-    pub time: Timestamp,
-}
-
 /// Ten levels a side, best first.
 #[derive(Debug, Clone)]
 pub(in crate::venues) struct Ladder {
-    bids: Vec<Level>,
-    asks: Vec<Level>,
+    /// Bids and asks, and how many of each there are.
+    levels: [[Level; 10]; 2],
+    counts: [usize; 2],
     time: Option<Timestamp>,
 }
 
@@ -81,17 +74,21 @@ impl Ladder {
         level: impl Fn(Side, usize) -> [Option<Decimal>; 2],
         time: Option<Timestamp>,
     ) -> Option<Ladder> {
-        let side = |side| {
-            level(side, 1)[0]?;
-            let levels = (1..=10).map(|depth| level(side, depth).map(Option::unwrap_or_default));
-            Some(
-                levels
-                    .filter(|[price, _]| !price.is_zero())
-                    .map(|[price, size]| Level { price, size })
-                    .collect(),
-            )
-        };
-        Some(Ladder { bids: side(Side::Buy)?, asks: side(Side::Sell)?, time })
+        let (mut levels, mut counts) =
+            ([[Level { price: Decimal::ZERO, size: Decimal::ZERO }; 10]; 2], [0; 2]);
+        for (index, side) in [Side::Buy, Side::Sell].into_iter().enumerate() {
+            for depth in 1..=10 {
+                let [price, size] = level(side, depth);
+                let price = if depth == 1 { price? } else { price.unwrap_or_default() };
+                levels[index][counts[index]] = Level { price, size: size.unwrap_or_default() };
+                counts[index] += usize::from(!price.is_zero());
+            }
+        }
+        Some(Ladder { levels, counts, time })
+    }
+
+    fn sides(&self) -> [&[Level]; 2] {
+        [0, 1].map(|side| &self.levels[side][..self.counts[side]])
     }
 }
 
@@ -146,9 +143,9 @@ pub(super) struct Volumes(HashMap<&'static str, Decimal>);
 
 impl Volumes {
     /// Whether the volume has grown by more than this trade, so that others were not sent.
-    pub fn shows_a_hole(&mut self, symbol: &'static str, print: &Print) -> bool {
-        let before = self.0.insert(symbol, print.day.volume);
-        before.is_some_and(|before| print.day.volume > before.saturating_add(print.size))
+    pub fn shows_a_hole(&mut self, symbol: &'static str, print: &Print<'_>) -> bool {
+        let before = self.0.insert(symbol, print.volume);
+        before.is_some_and(|before| print.volume > before.saturating_add(print.size))
     }
 
     pub fn retain(&mut self, is_wanted: impl Fn(&'static str) -> bool) {
@@ -166,14 +163,16 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    pub fn trade(self, print: &Print, tallies: &Tallies) -> Event {
-        let (Stamp { venue, symbol, received, source }, Print { day, size, side, time }) = (self, *print);
-        let sequence = tallies.sequence(symbol, day.volume, received);
+    #[inline]
+    pub fn trade(self, print: &Print<'_>, tallies: &Tallies) -> Event {
+        let (Stamp { venue, symbol, received, source }, &Print { price, size, volume, side, time, .. }) =
+            (self, print);
+        let sequence = tallies.sequence(symbol, volume, received);
         Event::Trade(Trade {
             venue,
             symbol,
             id: sequence,
-            price: day.last,
+            price,
             size,
             side,
             sequence,
@@ -206,7 +205,7 @@ impl Stamp {
         let Stamp { venue, symbol, received, source } = self;
         let (sequence, time) = (received.as_microsecond().unsigned_abs(), ladder.time);
         if channel == Channel::Book {
-            let (bids, asks) = (ladder.bids.as_slice().into(), ladder.asks.as_slice().into());
+            let [bids, asks] = ladder.sides().map(Into::into);
             return Event::Book(Arc::new(Book {
                 venue,
                 symbol,
@@ -218,8 +217,8 @@ impl Stamp {
                 source,
             }));
         }
-        let [(bid, bid_size), (ask, ask_size)] = [&ladder.bids, &ladder.asks]
-            .map(|side| side.first().map(|best| (best.price, best.size)).unwrap_or_default());
+        let [(bid, bid_size), (ask, ask_size)] =
+            ladder.sides().map(|side| side.first().map(|best| (best.price, best.size)).unwrap_or_default());
         Event::Quote(Quote { venue, symbol, bid, bid_size, ask, ask_size, sequence, time, received, source })
     }
 }

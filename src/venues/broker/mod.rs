@@ -10,6 +10,7 @@ mod raw;
 mod refusals;
 mod seoul;
 mod socket;
+mod streamed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +30,7 @@ use sha2::{Digest, Sha256};
 
 pub(super) use self::fields::{Fields, magnitude};
 use self::market::Tallies;
-pub(super) use self::market::{Bar, Day, Ladder, Print};
+pub(super) use self::market::{Bar, Day, Ladder};
 pub(super) use self::notices::{Notice, Step};
 pub(super) use self::orders::{Listing, Row, Ticket, side_from_code};
 pub(super) use self::raw::{Codes, Piece, parts};
@@ -37,6 +38,7 @@ use self::refusals::NoticeRefusals;
 pub(super) use self::seoul::Seoul;
 use self::socket::Socket;
 pub(super) use self::socket::{Feed, Heard, Wording};
+pub(super) use self::streamed::Print;
 use super::json::bad_reply;
 
 /// A list that goes on for longer than this is taken to be going in circles.

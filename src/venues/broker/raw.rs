@@ -34,9 +34,6 @@ pub(in crate::venues) fn parts(name: &str) -> (&str, &str) {
 
 pub(super) fn hand_on(codes: &impl Codes, message: &[u8], wanted: &BTreeSet<Topic>, out: &mut Decoded) {
     let raw = || wanted.range(Topic::raw("")..).filter(|topic| topic.channel == Channel::Raw);
-    if raw().next().is_none() {
-        return;
-    }
     codes.cut(message, &mut |code, key, piece| {
         let is_for = |(wanted_code, wanted_key): (&str, &str)| {
             wanted_code == code

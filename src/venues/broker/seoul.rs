@@ -25,7 +25,16 @@ fn pairs<const N: usize>(text: &[u8]) -> Option<[i8; N]> {
 impl Seoul {
     /// Reads `20270108153000`, with or without separators.
     pub fn parse(text: &str) -> Option<Seoul> {
-        let [century, year, month, day, hour, minute, second] = pairs(text.as_bytes())?;
+        Seoul::from_pairs(pairs(text.as_bytes())?)
+    }
+
+    /// Reads `20270108` and `153000`.
+    pub fn on(date: &[u8], clock: &[u8]) -> Option<Seoul> {
+        let ([century, year, month, day], [hour, minute, second]) = (pairs(date)?, pairs(clock)?);
+        Seoul::from_pairs([century, year, month, day, hour, minute, second])
+    }
+
+    fn from_pairs([century, year, month, day, hour, minute, second]: [i8; 7]) -> Option<Seoul> {
         let time =
             DateTime::new(i16::from(century) * 100 + i16::from(year), month, day, hour, minute, second, 0);
         ZONE.to_timestamp(time.ok()?).ok().map(Seoul)

@@ -34,8 +34,8 @@ pub(in crate::venues) enum Heard<'a> {
     Ack,
     Declined(String),
     Signal(Signal),
-    Trade(&'a [u8], Print),
-    Book(&'a [u8], Ladder),
+    Trade(&'a [u8], &'a Print<'a>),
+    Book(&'a [u8], &'a Ladder),
     Notice(Notice),
 }
 
@@ -61,12 +61,7 @@ pub(in crate::venues) trait Wording: Codes {
     /// The frames that register or release. Each draws one answer.
     fn frames(&self, register: bool, feed: Feed, symbols: &[&str]) -> Vec<String>;
 
-    fn read(
-        &mut self,
-        message: &[u8],
-        now: Seoul,
-        hear: &mut dyn FnMut(Heard<'_>),
-    ) -> Result<(), DecodeError>;
+    fn read(&mut self, message: &[u8], now: Seoul, hear: impl FnMut(Heard<'_>)) -> Result<(), DecodeError>;
 }
 
 /// The command that awaits its answers.
@@ -84,6 +79,8 @@ pub(super) struct Socket<W> {
     room: usize,
     held: BTreeSet<Slot>,
     wanted: BTreeSet<Topic>,
+    /// The same by symbol, for asking about every message, and whether any of it is raw.
+    listening: (foldhash::HashMap<&'static [u8], (&'static str, Vec<Channel>)>, bool),
     /// The raw topics that are one of our own registrations.
     shared: BTreeMap<Topic, Slot>,
     asked: Option<Asked>,
@@ -107,6 +104,7 @@ impl<W: Wording> Socket<W> {
             room: cap.saturating_sub(if notices { W::NOTICE_SLOTS } else { 0 }),
             held: BTreeSet::new(),
             wanted: BTreeSet::new(),
+            listening: Default::default(),
             shared: BTreeMap::new(),
             asked: None,
             tallies,
@@ -203,6 +201,11 @@ impl<W: Wording> Protocol for Socket<W> {
 
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
         self.wanted.clone_from(wanted);
+        self.listening = Default::default();
+        for &Topic { channel, symbol } in wanted {
+            self.listening.0.entry(symbol.as_bytes()).or_insert((symbol, Vec::new())).1.push(channel);
+            self.listening.1 |= channel == Channel::Raw;
+        }
         self.volumes.retain(|symbol| wanted.contains(&Topic { channel: Channel::Trades, symbol }));
         self.place_raw(asked);
         let unwanted: Vec<_> = asked.difference(wanted).copied().collect();
@@ -217,30 +220,43 @@ impl<W: Wording> Protocol for Socket<W> {
     }
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
-        let Socket { wording, held, wanted, asked, tallies, volumes, stories, refusals, .. } = self;
-        raw::hand_on(wording, message, wanted, out);
+        let Socket {
+            wording,
+            held,
+            listening: (wanted, wants_raw),
+            asked,
+            tallies,
+            volumes,
+            stories,
+            refusals,
+            ..
+        } = self;
+        if *wants_raw {
+            raw::hand_on(wording, message, &self.wanted, out);
+        }
         let (venue, received) = (out.venue, out.received);
         let stamp = |symbol| Stamp { venue, symbol, received, source: Source::Stream };
-        let read = wording.read(message, Seoul(received), &mut |heard| match heard {
+        let read = wording.read(message, Seoul(received), |heard| match heard {
             Heard::Trade(symbol, print) => {
-                let Some(symbol) = out.symbol(symbol) else { return };
-                if wanted.contains(&Topic { channel: Channel::Trades, symbol }) {
-                    if volumes.shows_a_hole(symbol, &print) {
+                let Some(&(symbol, ref channels)) = wanted.get(symbol) else { return };
+                if channels.contains(&Channel::Trades) {
+                    if volumes.shows_a_hole(symbol, print) {
                         let gap = Gap { venue, channel: Channel::Trades, symbol };
                         out.items.push(Item::Event(Event::Gap(gap)));
                     }
-                    out.items.push(Item::Event(stamp(symbol).trade(&print, tallies)));
+                    out.items.push(Item::Event(stamp(symbol).trade(print, tallies)));
                 }
-                if wanted.contains(&Topic { channel: Channel::Ticker, symbol }) {
-                    out.items.push(Item::Event(stamp(symbol).ticker(print.day, print.time, tallies)));
+                if channels.contains(&Channel::Ticker) {
+                    out.items.push(Item::Event(stamp(symbol).ticker(print.day(), print.time, tallies)));
                 }
             }
             Heard::Book(symbol, ladder) => {
-                let Some(symbol) = out.symbol(symbol) else { return };
-                let channels = [Channel::Book, Channel::Quotes].into_iter();
-                let channels =
-                    channels.filter(|channel| wanted.contains(&Topic { channel: *channel, symbol }));
-                out.items.extend(channels.map(|channel| Item::Event(stamp(symbol).depth(channel, &ladder))));
+                let Some(&(symbol, ref channels)) = wanted.get(symbol) else { return };
+                for channel in
+                    [Channel::Book, Channel::Quotes].iter().filter(|channel| channels.contains(channel))
+                {
+                    out.items.push(Item::Event(stamp(symbol).depth(*channel, ladder)));
+                }
             }
             Heard::Notice(notice) => stories.tell(notice, W::NUMBER_WIDTH, &mut out.items),
             Heard::Signal(signal) => {

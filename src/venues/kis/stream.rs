@@ -4,14 +4,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockDecryptMut, KeyIvInit};
-use moorline_actors::Side;
-use moorline_actors::venue::{DecodeError, Signal};
+use moorline_actors::venue::{DecodeError, Signal, leading_integer};
 use serde_json::{Value, json};
 
 use super::Kis;
 use crate::venues::broker::{
-    AppKey, Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording,
-    magnitude, side_from_code,
+    AppKey, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, magnitude,
+    side_from_code,
 };
 use crate::venues::json::{need, undecodable};
 
@@ -21,6 +20,8 @@ pub(super) const BOOK: &str = "H0STASP0";
 const TRADE_FIELDS: usize = 22;
 const BOOK_FIELDS: usize = 43;
 const NOTICE_FIELDS: usize = 17;
+/// A trade's date, which is read if it is there.
+const DATE_FIELD: usize = 33;
 /// The widths of a notice until 2025-03-04 and since. Fields were inserted, so its price moved.
 const OLD_NOTICE: usize = 23;
 const NOTICE: usize = 26;
@@ -41,24 +42,16 @@ pub(super) fn text(field: &[u8]) -> &str {
     str::from_utf8(field).unwrap_or_default().trim()
 }
 
-fn trade(record: Record<'_>, now: Seoul) -> Option<Print> {
-    let day = Day::new([2, 7, 8, 9, 13].map(|index| magnitude(record[index])))?;
-    let date = record.get(33).and_then(|date| Seoul::parse(&format!("{}{}", text(date), text(record[1]))));
-    let side = if record[21] == b"5" { Side::Sell } else { Side::Buy };
-    Some(Print {
-        day,
-        size: magnitude(record[12])?,
-        side,
-        time: date.map_or_else(|| now.latest(record[1]), |time| time.0),
-    })
+fn trade(record: Record<'_>, now: Seoul, hear: impl FnOnce(Heard<'_>)) -> Result<(), DecodeError> {
+    let time = record.get(DATE_FIELD).and_then(|date| Seoul::on(date, record[1]));
+    let time = time.map_or_else(|| now.latest(record[1]), |time| time.0);
+    let day = [record[2], record[7], record[8], record[9], record[13]];
+    hear(Heard::Trade(record[0], &Print::read(&day, record[12], record[21] == b"5", time)?));
+    Ok(())
 }
 
-fn book(record: Record<'_>, now: Seoul) -> Option<Ladder> {
-    let level = |side, depth: usize| {
-        let price = depth + if side == Side::Buy { 12 } else { 2 };
-        [price, price + 20].map(|index| magnitude(record[index]))
-    };
-    Ladder::new(level, Some(now.latest(record[1])))
+fn book(record: Record<'_>, now: Seoul) -> Result<Ladder, DecodeError> {
+    Ladder::read(need(record[3..].first_chunk(), "a book's levels")?, now.latest(record[1]))
 }
 
 fn notice(record: Record<'_>, now: Seoul) -> Option<Notice> {
@@ -162,7 +155,7 @@ impl Wording for KisWording {
         &mut self,
         message: &[u8],
         now: Seoul,
-        hear: &mut dyn FnMut(Heard<'_>),
+        mut hear: impl FnMut(Heard<'_>),
     ) -> Result<(), DecodeError> {
         if message.starts_with(b"{") {
             return self
@@ -172,10 +165,10 @@ impl Wording for KisWording {
         let mut parts = message.splitn(4, |byte| *byte == b'|');
         let [flag, channel, count, payload] = std::array::from_fn(|_| parts.next());
         let (payload, channel) = (need(payload, "the payload")?, text(channel.unwrap_or_default()));
-        let fewest = match channel {
-            TRADES => TRADE_FIELDS,
-            BOOK => BOOK_FIELDS,
-            _ if channel == self.notices.0 => NOTICE_FIELDS,
+        let (fewest, most) = match channel {
+            TRADES => (TRADE_FIELDS, DATE_FIELD + 1),
+            BOOK => (BOOK_FIELDS, BOOK_FIELDS),
+            _ if channel == self.notices.0 => (NOTICE_FIELDS, NOTICE),
             _ => return Ok(()),
         };
         let plain = if flag == Some(b"1") {
@@ -183,19 +176,21 @@ impl Wording for KisWording {
         } else {
             None
         };
-        let fields: Vec<_> = plain.as_deref().unwrap_or(payload).split(|byte| *byte == b'^').collect();
+        let payload = plain.as_deref().unwrap_or(payload);
+        let (mut fields, total) =
+            (payload.split(|byte| *byte == b'^'), memchr::memchr_iter(b'^', payload).count() + 1);
         // Records have no separator, and grow without notice, so only their count tells their width.
-        let count = count
-            .and_then(|count| text(count).parse::<usize>().ok())
-            .filter(|count| fields.len().is_multiple_of(*count));
-        let width = need(
-            count.map(|count| fields.len() / count).filter(|width| *width >= fewest),
-            "the record count",
-        )?;
-        for record in fields.chunks(width) {
+        let count = count.and_then(|count| leading_integer(count.trim_ascii())?.0.try_into().ok());
+        let count = count.filter(|count| total.is_multiple_of(*count) && total / count >= fewest);
+        let count: usize = need(count, "the record count")?;
+        let (width, mut record) = (total / count, [&[][..]; BOOK_FIELDS]);
+        let record = &mut record[..width.min(most)];
+        for index in 0..count {
+            let unread = if index == 0 { 0 } else { width - record.len() };
+            record.iter_mut().zip(fields.by_ref().skip(unread)).for_each(|(slot, field)| *slot = field);
             match channel {
-                TRADES => hear(Heard::Trade(record[0], need(trade(record, now), "a trade's figures")?)),
-                BOOK => hear(Heard::Book(record[0], need(book(record, now), "a book's figures")?)),
+                TRADES => trade(record, now, &mut hear)?,
+                BOOK => hear(Heard::Book(record[0], &book(record, now)?)),
                 _ if self.account.as_ref().is_some_and(|account| !account.starts_with(text(record[1]))) => {}
                 _ => {
                     self.note_width(width);

@@ -1,32 +1,58 @@
 //! The socket: a login, registrations, and records whose fields have numbers for names.
 
-use moorline_actors::Side;
 use moorline_actors::venue::{DecodeError, Signal};
 use serde_json::{Value, json};
 
 use super::Kiwoom;
 use crate::venues::broker::{
-    Day, Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, bare, parts,
+    Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, bare, parts,
     side_from_code,
 };
 use crate::venues::json::{need, undecodable};
+use crate::venues::pull::{Json, members};
 
 pub(in crate::venues) struct KiwoomWording {
     pub token: String,
 }
 
-fn trade(values: &Value, now: Seoul) -> Option<Print> {
-    let side = if values.text("15").starts_with('-') { Side::Sell } else { Side::Buy };
-    let day = Day::read(values, ["10", "16", "17", "18", "13"])?;
-    Some(Print { day, size: values.figure("15")?, side, time: now.latest(values.text("20")) })
-}
-
-fn book(values: &Value, now: Seoul) -> Option<Ladder> {
-    let level = |side, depth: usize| {
-        let price = depth + if side == Side::Buy { 50 } else { 40 };
-        [price, price + 20].map(|field| values.figure(&field.to_string()))
-    };
-    Ladder::new(level, Some(now.latest(values.text("21"))))
+/// Reads one entry of `data`. Its type may come after its values.
+fn entry(json: &mut Json<'_>, now: Seoul, hear: &mut impl FnMut(Heard<'_>)) -> Result<(), DecodeError> {
+    let (mut day, mut rungs) = ([&[][..]; 5], [&[][..]; 40]);
+    let [mut symbol, mut kind, mut values, mut clock, mut size] = [&[][..]; 5];
+    members!(json {
+        b"item" => symbol = json.text()?.trim_ascii(),
+        b"type" => kind = json.text()?.trim_ascii(),
+        b"values" if json.peek() == Some(b'{') => {
+            let start = json.rest();
+            members!(json {
+                b"10" => day[0] = json.text()?,
+                b"16" => day[1] = json.text()?,
+                b"17" => day[2] = json.text()?,
+                b"18" => day[3] = json.text()?,
+                b"13" => day[4] = json.text()?,
+                b"15" => size = json.text()?,
+                b"20" | b"21" => clock = json.text()?,
+                &[tens @ b'4'..=b'8', ones @ b'0'..=b'9'] => {
+                    let (number, text) = (usize::from((tens - b'0') * 10 + ones - b'0'), json.text()?);
+                    rungs.get_mut(number.wrapping_sub(41)).into_iter().for_each(|rung| *rung = text);
+                },
+            });
+            values = json.since(start);
+        },
+    });
+    match kind {
+        b"0B" => hear(Heard::Trade(
+            symbol,
+            &Print::read(&day, size, size.trim_ascii().starts_with(b"-"), now.latest(clock))?,
+        )),
+        b"0D" => hear(Heard::Book(symbol, &Ladder::read(&rungs, now.latest(clock))?)),
+        b"00" => {
+            let notice = notice(&serde_json::from_slice(values).map_err(undecodable)?, now);
+            need(notice, "a notice's figures")?.into_iter().map(Heard::Notice).for_each(hear);
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 /// The inner `None` is a cancel that was only received, which changes nothing yet.
@@ -63,6 +89,22 @@ fn notice(values: &Value, now: Seoul) -> Option<Option<Notice>> {
     }))
 }
 
+impl KiwoomWording {
+    fn control(&self, json: &Value) -> Option<Heard<'static>> {
+        let reason = || {
+            format!("{} {}", json["return_code"], json.text("return_msg").replace(&self.token, "[hidden]"))
+        };
+        Some(match (json.text("trnm"), json.whole("return_code")) {
+            ("LOGIN" | "REG" | "REMOVE", Some(0)) => Heard::Ack,
+            ("LOGIN", _) if reason().contains("CODE=8") => Heard::Signal(Signal::BadToken),
+            ("LOGIN", _) => Heard::Signal(Signal::Error(reason())),
+            ("REG" | "REMOVE", _) => Heard::Declined(reason()),
+            ("SYSTEM", _) if json.text("code") == "R10001" => Heard::Signal(Signal::Evicted),
+            _ => return None,
+        })
+    }
+}
+
 impl Wording for KiwoomWording {
     const NUMBER_WIDTH: usize = Kiwoom::NUMBER_WIDTH;
     const BATCH: usize = 50;
@@ -94,37 +136,26 @@ impl Wording for KiwoomWording {
         &mut self,
         message: &[u8],
         now: Seoul,
-        hear: &mut dyn FnMut(Heard<'_>),
+        mut hear: impl FnMut(Heard<'_>),
     ) -> Result<(), DecodeError> {
-        let json = match message {
-            b"PING" => json!({ "trnm": "PING" }),
-            _ => serde_json::from_slice(message).map_err(undecodable)?,
-        };
-        let reason = || {
-            format!("{} {}", json["return_code"], json.text("return_msg").replace(&self.token, "[hidden]"))
-        };
-        match (json.text("trnm"), json.whole("return_code")) {
-            ("PING", _) => hear(Heard::Signal(Signal::Reply(String::from_utf8_lossy(message).into()))),
-            ("LOGIN" | "REG" | "REMOVE", Some(0)) => hear(Heard::Ack),
-            ("LOGIN", _) if reason().contains("CODE=8") => hear(Heard::Signal(Signal::BadToken)),
-            ("LOGIN", _) => hear(Heard::Signal(Signal::Error(reason()))),
-            ("REG" | "REMOVE", _) => hear(Heard::Declined(reason())),
-            ("SYSTEM", _) if json.text("code") == "R10001" => hear(Heard::Signal(Signal::Evicted)),
-            ("REAL", _) => {
-                for entry in json.rows("data") {
-                    let (symbol, values) = (entry.text("item").as_bytes(), &entry["values"]);
-                    match entry.text("type") {
-                        "0B" => hear(Heard::Trade(symbol, need(trade(values, now), "a trade's figures")?)),
-                        "0D" => hear(Heard::Book(symbol, need(book(values, now), "a book's figures")?)),
-                        "00" => need(notice(values, now), "a notice's figures")?
-                            .into_iter()
-                            .map(Heard::Notice)
-                            .for_each(&mut *hear),
-                        _ => {}
-                    }
-                }
-            }
-            _ => {}
+        let mut name = message;
+        if message != b"PING" {
+            let json = &mut Json::new(message);
+            members!(json {
+                b"trnm" => name = json.text()?.trim_ascii(),
+                b"data" if json.peek() == Some(b'[') => json.elements(|json| match json.peek() {
+                    Some(b'{') => entry(json, now, &mut hear),
+                    _ => json.skip(),
+                })?,
+            });
+        }
+        match name {
+            b"REAL" => {}
+            b"PING" => hear(Heard::Signal(Signal::Reply(String::from_utf8_lossy(message).into()))),
+            _ => self
+                .control(&serde_json::from_slice(message).map_err(undecodable)?)
+                .into_iter()
+                .for_each(hear),
         }
         Ok(())
     }

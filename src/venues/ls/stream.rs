@@ -1,14 +1,14 @@
 //! The socket, on which every request carries the token.
 
-use moorline_actors::Side;
 use moorline_actors::venue::{DecodeError, Signal};
 use serde_json::{Value, json};
 
-use super::{Ls, Markets, day, is_bad_token, ladder};
+use super::{Ls, Markets, is_bad_token};
 use crate::venues::broker::{
-    Dialect, Feed, Fields, Heard, Notice, Print, Seoul, Step, Ticket, Wording, bare, side_from_code,
+    Dialect, Feed, Fields, Heard, Ladder, Notice, Print, Seoul, Step, Ticket, Wording, bare, side_from_code,
 };
 use crate::venues::json::{need, undecodable};
+use crate::venues::pull::{Json, members};
 
 /// An order was accepted, filled, changed, cancelled or rejected.
 pub(super) const NOTICES: [&str; 5] = ["SC0", "SC1", "SC2", "SC3", "SC4"];
@@ -18,14 +18,17 @@ pub(in crate::venues) struct LsWording {
     pub markets: Markets,
 }
 
-fn trade(body: &Value, now: Seoul) -> Option<Print> {
-    let side = if body.text("cgubun") == "-" { Side::Sell } else { Side::Buy };
-    Some(Print {
-        day: day(body)?,
-        size: body.figure("cvolume")?,
-        side,
-        time: now.latest(body.text("chetime")),
-    })
+/// A field's place among a ladder's rungs, if it is one of the book's.
+#[inline]
+fn rung(name: &[u8]) -> Option<usize> {
+    let kinds = [(0, "offerho"), (10, "bidho"), (20, "offerrem"), (30, "bidrem")];
+    let (first, depth) =
+        kinds.into_iter().find_map(|(first, kind)| Some((first, name.strip_prefix(kind.as_bytes())?)))?;
+    match depth {
+        [digit @ b'1'..=b'9'] => Some(first + usize::from(digit - b'1')),
+        b"10" => Some(first + 9),
+        _ => None,
+    }
 }
 
 fn notice(code: &str, body: &Value, now: Seoul) -> Option<Notice> {
@@ -90,25 +93,56 @@ impl Wording for LsWording {
         &mut self,
         message: &[u8],
         now: Seoul,
-        hear: &mut dyn FnMut(Heard<'_>),
+        mut hear: impl FnMut(Heard<'_>),
     ) -> Result<(), DecodeError> {
+        let json = &mut Json::new(message);
+        let (mut day, mut rungs) = ([&[][..]; 5], [&[][..]; 40]);
+        let [mut code, mut symbol, mut result, mut clock, mut side, mut size] = [&[][..]; 6];
+        members!(json {
+            b"header" if json.peek() == Some(b'{') => members!(json {
+                b"tr_cd" => code = json.text()?.trim_ascii(),
+                b"tr_key" => symbol = json.text()?.trim_ascii(),
+                b"rsp_cd" => result = json.text()?.trim_ascii(),
+            }),
+            b"body" if json.peek() == Some(b'{') => members!(json {
+                b"price" => day[0] = json.text()?,
+                b"open" => day[1] = json.text()?,
+                b"high" => day[2] = json.text()?,
+                b"low" => day[3] = json.text()?,
+                b"volume" => day[4] = json.text()?,
+                b"cvolume" => size = json.text()?,
+                b"cgubun" => side = json.text()?.trim_ascii(),
+                b"chetime" | b"hotime" => clock = json.text()?,
+                name @ [.., b'0'..=b'9'] => {
+                    let text = json.text()?;
+                    rung(name).into_iter().for_each(|place| rungs[place] = text);
+                },
+            }),
+        });
+        match (result, code) {
+            (b"", b"S3_" | b"K3_") => {
+                hear(Heard::Trade(symbol, &Print::read(&day, size, side == b"-", now.latest(clock))?))
+            }
+            (b"", b"H1_" | b"HA_") => hear(Heard::Book(symbol, &Ladder::read(&rungs, now.latest(clock))?)),
+            _ => self.notice_or_answer(message, now)?.into_iter().for_each(hear),
+        }
+        Ok(())
+    }
+}
+
+impl LsWording {
+    fn notice_or_answer(&self, message: &[u8], now: Seoul) -> Result<Option<Heard<'static>>, DecodeError> {
         let json: Value = serde_json::from_slice(message).map_err(undecodable)?;
         let (header, body) = (&json["header"], &json["body"]);
-        let (symbol, result, words) =
-            (header.text("tr_key").as_bytes(), header.text("rsp_cd"), header.text("rsp_msg"));
+        let (result, words) = (header.text("rsp_cd"), header.text("rsp_msg"));
         let reason = || format!("{result} {}", words.replace(&self.token, "[hidden]"));
-        hear(match (result, header.text("tr_cd")) {
-            ("", "S3_" | "K3_") => Heard::Trade(symbol, need(trade(body, now), "a trade's figures")?),
-            ("", "H1_" | "HA_") => Heard::Book(
-                symbol,
-                need(ladder(body, Some(now.latest(body.text("hotime")))), "a book's figures")?,
-            ),
+        Ok(Some(match (result, header.text("tr_cd")) {
             // A change or a cancel that was only received changes nothing yet.
-            ("", "SC0") if body.text("ordchegb") != "01" => return Ok(()),
+            ("", "SC0") if body.text("ordchegb") != "01" => return Ok(None),
             ("", code) if NOTICES.contains(&code) => {
                 Heard::Notice(need(notice(code, body, now), "a notice's figures")?)
             }
-            ("", _) => return Ok(()),
+            ("", _) => return Ok(None),
             ("00000", _) => Heard::Ack,
             // The key is for the other of live and paper.
             ("10001", _) => Heard::Signal(Signal::BadCredential(reason())),
@@ -117,7 +151,6 @@ impl Wording for LsWording {
                 Heard::Signal(Signal::BadToken)
             }
             _ => Heard::Declined(reason()),
-        });
-        Ok(())
+        }))
     }
 }

@@ -16,7 +16,8 @@ use serde::Deserialize;
 use super::Upbit;
 use super::message::{Message, Stamp};
 use super::stream::UpbitStream;
-use crate::venues::json::{Flaw, Json, bad_reply};
+use crate::venues::json::bad_reply;
+use crate::venues::pull::Json;
 
 const TRADES_PAGE: usize = 500;
 const MOST_TRADE_PAGES: usize = 20;
@@ -78,16 +79,17 @@ async fn list<T>(
     let response = rest.send(request).await?;
     let (known, mut made) = (Decoded::new(rest.venue(), symbols.iter().copied()), Vec::new());
     let read = Json::new(response.body()).elements(|json| {
-        let message = Message::read(json, &known)?;
+        let mut message = Message::default();
+        message.read(json, &known)?;
         if let Some(Some(symbol)) = message.symbol {
             made.push(make(
                 &message,
                 Stamp { venue: known.venue, symbol, received: known.received, source: Source::Rest },
             )?);
         }
-        Ok::<_, Flaw>(())
+        Ok(())
     });
-    read.map(|()| made).map_err(|flaw| bad_reply(flaw.0))
+    read.map(|()| made).map_err(bad_reply)
 }
 
 #[async_trait(?Send)]

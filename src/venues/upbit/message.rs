@@ -9,7 +9,8 @@ use moorline_actors::venue::{DecodeError, Decoded};
 use moorline_actors::{Book, Candle, Channel, Interval, Level, Quote, Side, Source, Ticker, Trade};
 use rust_decimal::Decimal;
 
-use crate::venues::json::{Flaw, Json, members, millis, need};
+use crate::venues::json::{millis, need};
+use crate::venues::pull::{Json, members};
 
 /// Every field that any message needs.
 ///
@@ -40,7 +41,8 @@ pub(super) struct Message {
     volume: Option<Decimal>,
     start: Option<Timestamp>,
     /// Bids and asks.
-    levels: Option<[Vec<Level>; 2]>,
+    levels: [Vec<Level>; 2],
+    has_levels: bool,
 }
 
 /// What every event of one read or reply has in common.
@@ -52,8 +54,9 @@ pub(super) struct Stamp {
     pub source: Source,
 }
 
-fn levels(json: &mut Json<'_>) -> Result<[Vec<Level>; 2], Flaw> {
-    let mut sides = [Vec::with_capacity(30), Vec::with_capacity(30)];
+#[inline(never)]
+fn levels<'a>(mut json: Json<'a>, sides: &mut [Vec<Level>; 2]) -> Result<Json<'a>, DecodeError> {
+    sides.iter_mut().for_each(Vec::clear);
     json.elements(|json| {
         let mut row = [[None; 2]; 2];
         members!(json {
@@ -64,54 +67,58 @@ fn levels(json: &mut Json<'_>) -> Result<[Vec<Level>; 2], Flaw> {
         });
         for (side, [price, size]) in sides.iter_mut().zip(row) {
             // Rows come in pairs, so the shorter side is padded with zeros.
-            side.extend(
-                Some(Level { price: need(price, "price")?, size: need(size, "size")? })
-                    .filter(|level| !level.size.is_zero()),
-            );
+            let level = Level { price: need(price, "price")?, size: need(size, "size")? };
+            if !level.size.is_zero() {
+                side.push(level);
+            }
         }
-        Ok::<_, Flaw>(())
+        Ok(())
     })?;
-    Ok(sides)
+    Ok(json)
 }
 
 impl Message {
-    pub fn read(json: &mut Json<'_>, out: &Decoded) -> Result<Message, Flaw> {
-        let mut this = Message::default();
+    /// Becomes the next message, and keeps its buffers.
+    pub fn read(&mut self, place: &mut Json<'_>, out: &Decoded) -> Result<(), DecodeError> {
+        *self = Message { levels: std::mem::take(&mut self.levels), ..Message::default() };
+        let mut json = Json::new(place.rest());
         members!(json {
-            b"ty" | b"type" => this.channel = match json.text()? {
+            b"ty" | b"type" => self.channel = match json.text()? {
                 b"trade" => Some(Channel::Trades),
                 b"orderbook" => Some(Channel::Book),
                 b"ticker" => Some(Channel::Ticker),
                 b"myOrder" => Some(Channel::Orders),
                 other => other.strip_prefix(b"candle.").and_then(|unit| str::from_utf8(unit).ok()?.parse().ok()).map(Channel::Candles),
             },
-            b"cd" | b"code" | b"market" => this.symbol = Some(out.symbol(json.text()?)),
-            b"st" | b"stream_type" => this.snapshot = json.text()? == b"SNAPSHOT",
-            b"tms" | b"timestamp" => this.time = json.integer()?,
-            b"ttms" | b"trade_timestamp" => this.trade_time = json.integer()?,
-            b"sid" | b"sequential_id" => this.id = json.integer()?,
-            b"ab" | b"ask_bid" => this.side = match json.text()? {
+            b"cd" | b"code" | b"market" => self.symbol = Some(out.symbol(json.text()?)),
+            b"st" | b"stream_type" => self.snapshot = json.text()? == b"SNAPSHOT",
+            b"tms" | b"timestamp" => self.time = json.integer()?,
+            b"ttms" | b"trade_timestamp" => self.trade_time = json.integer()?,
+            b"sid" | b"sequential_id" => self.id = json.integer()?,
+            b"ab" | b"ask_bid" => self.side = match json.text()? {
                 b"BID" => Some(Side::Buy),
                 b"ASK" => Some(Side::Sell),
                 _ => None,
             },
-            b"tp" | b"trade_price" => this.price = json.decimal()?,
-            b"tv" | b"trade_volume" => this.size = json.decimal()?,
-            b"op" | b"opening_price" => this.open = json.decimal()?,
-            b"hp" | b"high_price" => this.high = json.decimal()?,
-            b"lp" | b"low_price" => this.low = json.decimal()?,
-            b"atv" | b"acc_trade_volume" | b"catv" | b"candle_acc_trade_volume" => this.volume = json.decimal()?,
+            b"tp" | b"trade_price" => self.price = json.decimal()?,
+            b"tv" | b"trade_volume" => self.size = json.decimal()?,
+            b"op" | b"opening_price" => self.open = json.decimal()?,
+            b"hp" | b"high_price" => self.high = json.decimal()?,
+            b"lp" | b"low_price" => self.low = json.decimal()?,
+            b"atv" | b"acc_trade_volume" | b"catv" | b"candle_acc_trade_volume" => self.volume = json.decimal()?,
             b"cdttmu" | b"candle_date_time_utc" => {
                 let civil = str::from_utf8(json.text()?).ok().and_then(|text| text.parse::<DateTime>().ok());
-                this.start = civil.and_then(|civil| Offset::UTC.to_timestamp(civil).ok());
+                self.start = civil.and_then(|civil| Offset::UTC.to_timestamp(civil).ok());
             },
-            b"obu" | b"orderbook_units" => this.levels = Some(levels(json)?),
-            b"ticket" => this.ticket = Some(json.text()?.to_vec()),
-            b"error" => this.refused = json.0.next_skip().map(|()| true)?,
+            b"obu" | b"orderbook_units" => (json, self.has_levels) = (levels(json, &mut self.levels)?, true),
+            b"ticket" => self.ticket = Some(json.text()?.to_vec()),
+            b"error" => self.refused = json.skip().map(|()| true)?,
         });
-        Ok(this)
+        *place = json;
+        Ok(())
     }
 
+    #[inline]
     pub fn trade(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Trade, DecodeError> {
         // Over REST, `timestamp` is the trade's time.
         let sequence = need(self.trade_time.or(self.time), "trade_timestamp")?;
@@ -130,11 +137,11 @@ impl Message {
     }
 
     pub fn depth(&self) -> usize {
-        self.levels.iter().flatten().map(Vec::len).max().unwrap_or(0)
+        self.levels.iter().map(Vec::len).max().unwrap_or(0)
     }
 
     pub fn quote(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Quote, DecodeError> {
-        let sides = need(self.levels.as_ref(), "orderbook_units")?.each_ref();
+        let sides = need(self.has_levels.then_some(&self.levels), "orderbook_units")?.each_ref();
         let [(bid, bid_size), (ask, ask_size)] =
             sides.map(|side| side.first().map(|best| (best.price, best.size)).unwrap_or_default());
         let sequence = need(self.time, "timestamp")?;
@@ -153,8 +160,9 @@ impl Message {
     }
 
     pub fn book(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Arc<Book>, DecodeError> {
-        let [bids, asks] =
-            need(self.levels.as_ref(), "orderbook_units")?.each_ref().map(|side| side[..].into());
+        let [bids, asks] = need(self.has_levels.then_some(&self.levels), "orderbook_units")?
+            .each_ref()
+            .map(|side| side[..].into());
         let sequence = need(self.time, "timestamp")?;
         Ok(Arc::new(Book { venue, symbol, bids, asks, sequence, time: millis(sequence), received, source }))
     }

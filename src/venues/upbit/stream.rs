@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiter::Peek;
 use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Signal, Topic};
 use moorline_actors::{Channel, Event, Source};
 use serde_json::{Value, json};
@@ -12,7 +11,8 @@ use super::Failure;
 use super::market::candle_unit;
 use super::message::{Message, Stamp};
 use super::orders::read_order_event;
-use crate::venues::json::{Flaw, Json, need, undecodable};
+use crate::venues::json::{need, undecodable};
+use crate::venues::pull::Json;
 
 pub(super) struct UpbitStream {
     token: Option<String>,
@@ -20,19 +20,25 @@ pub(super) struct UpbitStream {
     ticket: String,
     /// The symbols whose whole book is asked for, each with the command that asked, until it is acknowledged.
     books: BTreeMap<&'static str, Option<u64>>,
+    message: Message,
 }
 
 impl UpbitStream {
     pub fn new(token: Option<String>) -> UpbitStream {
-        UpbitStream { token, ticket: format!("{}-", uuid::Uuid::new_v4()), books: BTreeMap::new() }
+        UpbitStream {
+            token,
+            ticket: format!("{}-", uuid::Uuid::new_v4()),
+            books: BTreeMap::new(),
+            message: Message::default(),
+        }
     }
 
-    fn take(&mut self, json: &mut Json<'_>, out: &mut Decoded) -> Result<(), Flaw> {
-        let start = json.0.current_index();
-        let message = Message::read(json, out)?;
-        let text = json.0.slice_to_current(start);
+    fn take(&mut self, json: &mut Json<'_>, out: &mut Decoded) -> Result<(), DecodeError> {
+        let start = json.rest();
+        self.message.read(json, out)?;
+        let (message, text) = (&self.message, json.since(start));
         let Some(channel) = message.channel else {
-            out.signals.extend(self.signal(&message, text)?);
+            out.signals.extend(self.signal(text)?);
             return Ok(());
         };
         if channel == Channel::Orders {
@@ -64,8 +70,8 @@ impl UpbitStream {
         Ok(())
     }
 
-    fn signal(&mut self, message: &Message, text: &[u8]) -> Result<Option<Signal>, DecodeError> {
-        if message.refused {
+    fn signal(&mut self, text: &[u8]) -> Result<Option<Signal>, DecodeError> {
+        if self.message.refused {
             let Failure { error } = serde_json::from_slice(text).map_err(undecodable)?;
             let (name, detail) = (error.name(), error.message.unwrap_or_default());
             let refusal = if name == "INVALID_AUTH" {
@@ -79,7 +85,7 @@ impl UpbitStream {
         if serde_json::from_slice::<Value>(text).is_ok_and(|reply| reply["result"] == json!([])) {
             return Ok(None);
         }
-        let ticket = message.ticket.as_deref().and_then(|ticket| str::from_utf8(ticket).ok());
+        let ticket = self.message.ticket.as_deref().and_then(|ticket| str::from_utf8(ticket).ok());
         let id = ticket.and_then(|ticket| ticket.strip_prefix(&self.ticket)?.parse::<u64>().ok());
         self.books
             .values_mut()
@@ -137,9 +143,10 @@ impl Protocol for UpbitStream {
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
         let mut json = Json::new(message);
-        let listed = json.0.peek().map_err(undecodable)? == Peek::Array;
-        let taken =
-            if listed { json.elements(|json| self.take(json, out)) } else { self.take(&mut json, out) };
-        taken.map_err(|flaw| flaw.0)
+        if json.peek() == Some(b'[') {
+            json.elements(|json| self.take(json, out))
+        } else {
+            self.take(&mut json, out)
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod docs;
+mod inline;
 mod pipeline;
 mod settings;
 mod strategies;

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 pub(super) use self::fill::FILL_WITHIN;
 use super::candles::Candles;
 use super::depth::Depth;
-use super::rules::{Now, Outboxes};
+use super::outbox::Outbox;
+use super::rules::Now;
 use super::tape::Tape;
 use super::trades::Trades;
 use crate::event::{Event, FeedState, Latest, Source};
@@ -205,13 +206,7 @@ impl Stream {
             (Assembly::Candles(candles), Item::Event(Event::Candle(candle))) => {
                 candles.streamed(candle.clone(), socket, out)
             }
-            (Assembly::Depth(depth), Item::Diff(diff)) => {
-                // With our own reference gone, a book that no strategy still holds changes in place.
-                let earlier =
-                    self.latest.take_if(|(event, _)| depth.is_next(diff) && sequence(event) < diff.last);
-                drop(earlier);
-                depth.streamed(diff, out);
-            }
+            (Assembly::Depth(depth), Item::Diff(diff)) => depth.streamed(diff, out),
             // One socket's messages are in order. Another's count only if they are newer.
             (Assembly::Whole, Item::Event(event))
                 if socket == self.latest_socket
@@ -269,6 +264,7 @@ impl Stream {
         self.break_off(now);
     }
 
+    #[inline]
     fn assess(&mut self, now: Time) -> FeedState {
         let hole = self.has_hole();
         if !hole {
@@ -303,33 +299,31 @@ impl Stream {
         }
     }
 
-    /// Tells the subscribers of any change of state, and then of `events`. True if something needs fetching.
+    /// Tells the subscribers of any change of state, and of the events from `start` on. True if something needs fetching.
     #[inline]
-    pub fn deliver(&mut self, events: &mut Vec<Event>, outboxes: &mut Outboxes, now: Time) -> bool {
+    pub fn deliver(&mut self, outbox: &mut Outbox, start: usize, now: Time) -> bool {
         let state = self.assess(now);
         if state != self.state {
-            let at = if state == FeedState::Stale { events.len() } else { 0 };
-            events.insert(at, Event::feed(self.venue, self.topic, state, None));
-            outboxes.changes.push((self.topic, self.state, state));
+            let at = if state == FeedState::Stale { outbox.events.len() } else { start };
+            outbox.events.insert(at, Event::feed(self.venue, self.topic, state, None));
+            outbox.changes.push((self.topic, self.state, state));
             self.state = state;
         }
-        // An event is too large to move cheaply, so each is copied only to where it stays.
-        for event in events.iter() {
-            if let (Event::Book(book), Some((Event::Book(last), _))) = (event, &self.latest)
+        for place in start..outbox.events.len() {
+            if let (Event::Book(book), Some((Event::Book(last), _))) = (&outbox.events[place], &self.latest)
                 && last.source == Source::Rest
                 && book.sequence < last.sequence
             {
                 continue;
             }
-            for subscriber in &self.subscribers {
-                outboxes.events[*subscriber].extend_from_slice(std::slice::from_ref(event));
-            }
+            outbox.address(place, &self.subscribers);
+            let event = &outbox.events[place];
             self.warming.iter_mut().for_each(|(_, since)| since.push(event.clone()));
             match event {
                 Event::Feed(_) => {}
                 Event::Gap(_) => {
                     self.gaps += 1;
-                    outboxes.gaps.push(self.topic);
+                    outbox.gaps.push(self.topic);
                 }
                 _ => {
                     if let Event::Trade(trade) = event {
@@ -339,12 +333,15 @@ impl Stream {
                     match (event, &mut self.latest) {
                         (Event::Trade(new), Some((Event::Trade(old), at))) => (*old, *at) = (*new, now),
                         (Event::Quote(new), Some((Event::Quote(old), at))) => (*old, *at) = (*new, now),
-                        (_, latest) => *latest = Some((event.clone(), now)),
+                        (_, latest) => {
+                            if let Some((Event::Book(replaced), _)) = latest.replace((event.clone(), now)) {
+                                outbox.retire(replaced);
+                            }
+                        }
                     }
                 }
             }
         }
-        events.clear();
         self.hole_since.is_some() && !self.fetching
     }
 }

@@ -1,6 +1,6 @@
 //! The rules for candles, books, sockets and queues, each by itself.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
@@ -16,7 +16,7 @@ use crate::event::{Candle, Event, Quote, Side, Source, Trade};
 use crate::feed::candles::Candles;
 use crate::feed::depth::Depth;
 use crate::feed::pool::{Pool, Steer};
-use crate::inbox::Inbox;
+use crate::inbox::{Backlog, Inbox};
 use crate::orders::{Fill, OrderId};
 use crate::time::Time;
 use crate::topic::{Channel, Interval};
@@ -199,6 +199,12 @@ proptest! {
     }
 }
 
+fn take(inbox: &Inbox) -> Vec<Event> {
+    let mut backlog = Backlog::default();
+    let _ = inbox.poll_take(&mut backlog, &mut Context::from_waker(Waker::noop()));
+    backlog.take_all()
+}
+
 proptest! {
     #![proptest_config(crate::seeded(6))]
 
@@ -217,8 +223,7 @@ proptest! {
             if !looks && burst + 1 < bursts.len() {
                 continue;
             }
-            let (mut taken, mut quoted) = (VecDeque::new(), None);
-            let _ = inbox.poll_take(&mut taken, &mut Context::from_waker(Waker::noop()));
+            let (taken, mut quoted) = (take(&inbox), None);
             prop_assert!(taken.len() < 65_536 + 8100);
             for event in taken {
                 match event {
@@ -260,8 +265,7 @@ fn a_full_queue_keeps_every_fill_and_the_latest_quote() {
         })));
         inbox.push(&mut batch);
     }
-    let mut taken = VecDeque::new();
-    let _ = inbox.poll_take(&mut taken, &mut Context::from_waker(Waker::noop()));
+    let taken = take(&inbox);
     let fills = taken
         .iter()
         .filter_map(|event| if let Event::Fill(fill) = event { Some(fill.id.clone()) } else { None });

@@ -232,7 +232,9 @@ impl World {
                 self.steer(steering);
                 jobs.into_iter().for_each(|job| self.within(150, Step::Ask(job)));
             }
-            std::mem::take(&mut self.rules.outboxes.events[0]).iter().for_each(|event| self.audit(event));
+            let mut heard = Vec::new();
+            self.rules.outbox.hand_out(|_, batch| heard.extend_from_slice(&batch));
+            heard.iter().for_each(|event| self.audit(event));
         }
     }
 
