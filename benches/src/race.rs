@@ -26,6 +26,9 @@ pub struct Common {
     /// A Python that has ccxt.
     #[arg(long, default_value = "python3")]
     pub python: PathBuf,
+    /// A folder of recorded frames, which adds the `recorded` cases.
+    #[arg(long)]
+    pub recordings: Option<PathBuf>,
 }
 
 impl Common {

@@ -4,8 +4,7 @@
 //! venue's addresses built in. Neither is called here, and the transformers open no connection. This also
 //! leaves out the reconnecting wrapper and the channel that `Streams` would add.
 //!
-//! barter reads only bare payloads and has no `aggTrade`, so [`Parser`] unwraps the payload and
-//! [`AggTrade`] is its `BinanceTrade` with the id taken from `a`.
+//! barter has no `aggTrade`, so [`AggTrade`] is its `BinanceTrade` with the id taken from `a`.
 //!
 //! Where it does less:
 //! - A trade's price and quantity are `f64`. Quotes and books are exact.
@@ -47,45 +46,47 @@ use futures_util::{SinkExt, StreamExt};
 use rust_decimal::Decimal;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio_tungstenite::MaybeTlsStream;
 
 use super::{Race, Tally, peer};
-use crate::venue::{Case, Level, MARKETS, SCALE};
+use crate::venue::{Kind, Level, SCALE};
 
-type Stateless<Kind, Input> = StatelessTransformer<BinanceSpot, usize, Kind, Input>;
+type Stateless<Events, Input> = StatelessTransformer<BinanceSpot, usize, Events, Input>;
 
 pub fn run(race: &Race, tally: Tally) -> Result<()> {
-    if race.bare_peers {
-        peer::block_on(consume::<true>(race, tally))
-    } else {
-        peer::block_on(consume::<false>(race, tally))
-    }
+    peer::block_on(consume(race, tally))
 }
 
-async fn consume<const BARE: bool>(race: &Race, mut tally: Tally) -> Result<()> {
-    let mut socket = connect(peer::stream_url(race)).await?;
+async fn consume(race: &Race, mut tally: Tally) -> Result<()> {
+    let mut socket = if race.server.traffic.tls {
+        let socket = MaybeTlsStream::Rustls(peer::tls_socket(race).await?);
+        tokio_tungstenite::client_async(peer::stream_url(race), socket).await?.0
+    } else {
+        connect(peer::stream_url(race)).await?
+    };
     socket.send(WsMessage::text(peer::subscribe_command(race))).await?;
     socket.next().await.context("the subscription was not acknowledged")??;
-    match race.case {
-        Case::Trade => {
+    match race.server.traffic.kind {
+        Kind::Trade => {
             let transformer: Stateless<PublicTrades, BinanceTrade> =
-                init(BinanceChannel::TRADES, &[]).await?;
-            let mut events = stream::<AggTrade, _, BARE>(socket, transformer);
+                init(race, BinanceChannel::TRADES, &[]).await?;
+            let mut events = stream::<AggTrade, _>(socket, transformer);
             while let Some(event) = events.next().await {
                 let trade = event?.kind;
                 tally.trade((exact(trade.price), exact(trade.amount)));
             }
         }
-        Case::Quote => {
+        Kind::Quote => {
             let transformer: Stateless<OrderBooksL1, BinanceOrderBookL1> =
-                init(BinanceChannel::ORDER_BOOK_L1, &[]).await?;
-            let mut events = stream::<BinanceOrderBookL1, _, BARE>(socket, transformer);
+                init(race, BinanceChannel::ORDER_BOOK_L1, &[]).await?;
+            let mut events = stream::<BinanceOrderBookL1, _>(socket, transformer);
             while let Some(event) = events.next().await {
                 let quote = event?.kind;
                 tally.quote(level(quote.best_bid.as_ref())?, level(quote.best_ask.as_ref())?);
             }
         }
-        Case::Depth => {
-            let mut books = vec![OrderBook::default(); MARKETS.len()];
+        Kind::Depth => {
+            let mut books = vec![OrderBook::default(); race.server.symbols.len()];
             let mut snapshots = Vec::new();
             for snapshot in peer::snapshots::<BinanceOrderBookL2Snapshot>(race).await? {
                 let event = MarketEvent::from((ExchangeId::BinanceSpot, snapshots.len(), snapshot));
@@ -93,8 +94,8 @@ async fn consume<const BARE: bool>(race: &Race, mut tally: Tally) -> Result<()> 
                 snapshots.push(event);
             }
             let transformer: BinanceSpotOrderBooksL2Transformer<usize> =
-                init::<OrderBooksL2, _>(BinanceChannel::ORDER_BOOK_L2, &snapshots).await?;
-            let mut events = stream::<BinanceSpotOrderBookL2Update, _, BARE>(socket, transformer);
+                init::<OrderBooksL2, _>(race, BinanceChannel::ORDER_BOOK_L2, &snapshots).await?;
+            let mut events = stream::<BinanceSpotOrderBookL2Update, _>(socket, transformer);
             while let Some(event) = events.next().await {
                 let event = event?;
                 let book = &mut books[event.instrument];
@@ -107,21 +108,22 @@ async fn consume<const BARE: bool>(race: &Race, mut tally: Tally) -> Result<()> 
     bail!("the stream ended")
 }
 
-/// A transformer that keys each event by its place in [`MARKETS`].
-async fn init<Kind: SubscriptionKind, Transformer: ExchangeTransformer<BinanceSpot, usize, Kind>>(
+/// A transformer that keys each event by its symbol's place in the server's list.
+async fn init<Events: SubscriptionKind, Transformer: ExchangeTransformer<BinanceSpot, usize, Events>>(
+    race: &Race,
     channel: BinanceChannel,
-    snapshots: &[MarketEvent<usize, Kind::Event>],
+    snapshots: &[MarketEvent<usize, Events::Event>],
 ) -> Result<Transformer> {
-    let ids = MARKETS.iter().map(|market| ExchangeSub::from((channel, market.symbol)).id());
+    let ids = race.server.symbols.iter().map(|symbol| ExchangeSub::from((channel, symbol.as_str())).id());
     // The Binance transformers never write to the socket.
     let (outbox, _) = tokio::sync::mpsc::unbounded_channel();
     Ok(Transformer::init(ids.zip(0..).collect(), snapshots, outbox).await?)
 }
 
-fn stream<Payload, Transformer, const BARE: bool>(
+fn stream<Payload, Transformer>(
     socket: WebSocket,
     transformer: Transformer,
-) -> ExchangeStream<Parser<Payload, BARE>, WebSocket, Transformer>
+) -> ExchangeStream<Parser<Payload>, WebSocket, Transformer>
 where
     Payload: DeserializeOwned + Into<Transformer::Input>,
     Transformer: barter_integration::Transformer,
@@ -130,18 +132,16 @@ where
 }
 
 /// Decodes each text frame as `Payload` with serde_json, as barter's own parser does.
-struct Parser<Payload, const BARE: bool>(PhantomData<Payload>);
+struct Parser<Payload>(PhantomData<Payload>);
 
-impl<Payload: DeserializeOwned + Into<Input>, Input, const BARE: bool> StreamParser<Input>
-    for Parser<Payload, BARE>
-{
+impl<Payload: DeserializeOwned + Into<Input>, Input> StreamParser<Input> for Parser<Payload> {
     type Stream = WebSocket;
     type Message = WsMessage;
     type Error = WsError;
 
     fn parse(message: Result<WsMessage, WsError>) -> Option<Result<Input, SocketError>> {
         match message {
-            Ok(WsMessage::Text(text)) => Some(match peer::decode::<Payload>(&text, BARE) {
+            Ok(WsMessage::Text(text)) => Some(match serde_json::from_str::<Payload>(&text) {
                 Ok(payload) => Ok(payload.into()),
                 Err(error) => Err(SocketError::Deserialise { error, payload: text.to_string() }),
             }),

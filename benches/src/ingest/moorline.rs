@@ -6,23 +6,20 @@
 use ::moorline::prelude::*;
 use ::moorline::{Settings, Source};
 use anyhow::Result;
+use serde_json::json;
 
 use super::{Race, Tally};
-use crate::venue::{Case, MARKETS};
+use crate::venue::{Exchange, Kind};
 
 struct Consumer {
-    case: Case,
+    channel: Channel,
+    symbols: Vec<String>,
     tally: Tally,
 }
 
 impl Strategy for Consumer {
     fn started(&mut self, cx: &mut Context) {
-        let channel = match self.case {
-            Case::Trade => Channel::Trades,
-            Case::Quote => Channel::Quotes,
-            Case::Depth => Channel::Book,
-        };
-        cx.subscribe("binance", channel, MARKETS.iter().map(|market| market.symbol));
+        cx.subscribe("venue", self.channel, &self.symbols);
     }
 
     fn on_trade(&mut self, trade: &Trade, _: &mut Context) {
@@ -40,13 +37,31 @@ impl Strategy for Consumer {
     }
 }
 
-pub fn run(race: &Race, tally: Tally) -> Result<()> {
-    let (case, mut tally) = (race.case, Some(tally));
-    let (state_dir, url) = (serde_json::json!(race.state_dir), race.origin("http"));
-    let top = format!("state_dir = {state_dir}\nadmin.listen = \"{}\"", race.admin);
-    let settings = Settings::parse(&format!("{top}\n[venues.binance]\nurl = \"{url}\""))?;
-    let consumer = move || Consumer { case, tally: tally.take().expect("the consumer crashed") };
-    let _running = Runtime::new(settings).strategy("consumer", consumer).start()?;
+/// Runs a strategy for each tally. `settings` go in the venue's table.
+pub fn run(race: &Race, tallies: Vec<Tally>, settings: &str) -> Result<()> {
+    let (traffic, folder) = (&race.server.traffic, &race.state_dir);
+    let (kind, url) = (traffic.exchange.name(), race.origin("http"));
+    let mut toml = format!("state_dir = {}\nadmin.listen = {}\n", json!(folder), json!(race.admin));
+    toml += &format!("[venues.venue]\nkind = '{kind}'\nurl = '{url}'\n{settings}\n");
+    if traffic.tls {
+        std::fs::write(folder.join("venue.pem"), &race.server.certificate)?;
+        toml += &format!("ca_file = {}\n", json!(folder.join("venue.pem")));
+    }
+    if ![Exchange::Binance, Exchange::Upbit].contains(&traffic.exchange) {
+        toml += "hours = 'always'\ncredentials.main = { key = 'key', secret = 'secret', account = '12345678-01' }";
+    }
+    let channel = match traffic.kind {
+        Kind::Trade => Channel::Trades,
+        Kind::Quote => Channel::Quotes,
+        Kind::Depth => Channel::Book,
+    };
+    let mut runtime = Runtime::new(Settings::parse(&toml)?);
+    for (index, tally) in tallies.into_iter().enumerate() {
+        let mut consumer = Some(Consumer { channel, symbols: race.server.symbols.clone(), tally });
+        runtime =
+            runtime.strategy(&format!("s{index}"), move || consumer.take().expect("the consumer crashed"));
+    }
+    let _running = runtime.start()?;
     loop {
         std::thread::park();
     }

@@ -9,18 +9,22 @@
 //! - No event is built or stamped with a receive time, and nothing is checked for staleness.
 //! - The consumer runs on the socket's thread with no queue.
 
+use std::any::Any;
 use std::cmp::Ordering;
 use std::hint::black_box;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::StreamExt;
+use futures_util::{SinkExt, StreamExt};
 use nautilus_network::Message;
+use nautilus_network::transport::BoxedWsTransport;
+use nautilus_network::transport::sockudo::SockudoTransport;
 use nautilus_network::websocket::{MessageReader, WebSocketClient, WebSocketConfig};
 use rust_decimal::Decimal;
 use serde::Deserialize;
+use sockudo_ws::{Http1, Role};
 
 use super::{Race, Tally, peer};
-use crate::venue::{Case, Level, MARKETS, market_index};
+use crate::venue::{Kind, Level};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(transparent)]
@@ -88,15 +92,15 @@ pub fn run(race: &Race, tally: Tally) -> Result<()> {
 }
 
 async fn consume(race: &Race, mut tally: Tally) -> Result<()> {
-    let config = WebSocketConfig::builder().url(peer::stream_url(race)).build();
-    let (mut reader, client) = WebSocketClient::connect_stream(config, Vec::new(), None, None).await?;
-    client.send_text(peer::subscribe_command(race), None).await?;
+    let (mut reader, _writer) = subscribe(race).await?;
     reader.next().await.context("the subscription was not acknowledged")??;
-    let mut last_ids = [0; MARKETS.len()];
-    match race.case {
-        Case::Trade => {
+    let symbols = &race.server.symbols;
+    let market = |name: &str| symbols.iter().position(|symbol| symbol == name).context("an unknown symbol");
+    let mut last_ids = vec![0; symbols.len()];
+    match race.server.traffic.kind {
+        Kind::Trade => {
             each_text(reader, |text| {
-                let trade: Trade = peer::decode(text, race.bare_peers)?;
+                let trade: Trade = serde_json::from_str(text)?;
                 let last_id = &mut last_ids[market(trade.symbol)?];
                 if trade.id > *last_id {
                     ensure!(*last_id == 0 || trade.id == *last_id + 1, "a gap in {} trades", trade.symbol);
@@ -108,9 +112,9 @@ async fn consume(race: &Race, mut tally: Tally) -> Result<()> {
             })
             .await
         }
-        Case::Quote => {
+        Kind::Quote => {
             each_text(reader, |text| {
-                let quote: Quote = peer::decode(text, race.bare_peers)?;
+                let quote: Quote = serde_json::from_str(text)?;
                 let last_id = &mut last_ids[market(quote.symbol)?];
                 if quote.id > *last_id {
                     *last_id = quote.id;
@@ -120,10 +124,10 @@ async fn consume(race: &Race, mut tally: Tally) -> Result<()> {
             })
             .await
         }
-        Case::Depth => {
+        Kind::Depth => {
             let mut books: Vec<Book> = peer::snapshots(race).await?;
             each_text(reader, |text| {
-                let diff: Diff = peer::decode(text, race.bare_peers)?;
+                let diff: Diff = serde_json::from_str(text)?;
                 let book = &mut books[market(diff.symbol)?];
                 if diff.last_id > book.id {
                     ensure!(diff.first_id <= book.id + 1, "a gap in the {} book", diff.symbol);
@@ -140,6 +144,25 @@ async fn consume(race: &Race, mut tally: Tally) -> Result<()> {
     }
 }
 
+/// Also returns whatever keeps the socket open.
+async fn subscribe(race: &Race) -> Result<(MessageReader, Box<dyn Any>)> {
+    if !race.server.traffic.tls {
+        let config = WebSocketConfig::builder().url(peer::stream_url(race)).build();
+        let (reader, client) = WebSocketClient::connect_stream(config, Vec::new(), None, None).await?;
+        client.send_text(peer::subscribe_command(race), None).await?;
+        return Ok((reader, Box::new(client)));
+    }
+    // Its client takes no certificate of ours, so the same layers are stacked by hand after the upgrade.
+    let mut socket = peer::tls_socket(race).await?;
+    tokio_tungstenite::client_async(peer::stream_url(race), &mut socket).await?;
+    let socket = sockudo_ws::Stream::<Http1>::new(socket);
+    let socket = sockudo_ws::WebSocketStream::from_raw(socket, Role::Client, Default::default());
+    let transport: BoxedWsTransport = Box::pin(SockudoTransport::new(socket));
+    let (mut writer, reader) = transport.split();
+    writer.send(Message::Text(peer::subscribe_command(race).into())).await?;
+    Ok((reader, Box::new(writer)))
+}
+
 async fn each_text(mut reader: MessageReader, mut handle: impl FnMut(&str) -> Result<()>) -> Result<()> {
     while let Some(message) = reader.next().await {
         if let Message::Text(bytes) = message? {
@@ -148,10 +171,6 @@ async fn each_text(mut reader: MessageReader, mut handle: impl FnMut(&str) -> Re
         }
     }
     bail!("the stream ended")
-}
-
-fn market(symbol: &str) -> Result<usize> {
-    market_index(symbol).context("an unknown symbol")
 }
 
 fn apply(

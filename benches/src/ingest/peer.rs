@@ -1,12 +1,15 @@
-//! What both peers need around their libraries. None of it but [`decode`] runs on the clock.
+//! What both peers need around their libraries. None of it runs on the clock.
+
+use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
 
 use super::Race;
-use crate::venue::MARKETS;
+use crate::venue::{Kind, trusting};
 
 /// One thread is the peers' cheapest setting: no event crosses to another.
 pub fn block_on(contender: impl Future<Output = Result<()>>) -> Result<()> {
@@ -14,32 +17,31 @@ pub fn block_on(contender: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 pub fn stream_url(race: &Race) -> String {
-    race.origin("ws") + if race.bare_peers { "/ws" } else { "/stream" }
+    race.origin("ws") + "/ws"
+}
+
+pub async fn tls_socket(race: &Race) -> Result<TlsStream<TcpStream>> {
+    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, race.server.tls_port)).await?;
+    Ok(trusting(&race.server.certificate)?.connect("127.0.0.1".try_into()?, socket).await?)
 }
 
 pub fn subscribe_command(race: &Race) -> String {
-    let channel = race.case.channels()[0];
-    let streams = MARKETS.map(|market| format!("{}@{channel}", market.symbol.to_lowercase()));
-    json!({"method": "SUBSCRIBE", "params": streams, "id": 1}).to_string()
+    let channel = match race.server.traffic.kind {
+        Kind::Trade => "aggTrade",
+        Kind::Quote => "bookTicker",
+        Kind::Depth => "depth@100ms",
+    };
+    let streams = race.server.symbols.iter().map(|symbol| format!("{}@{channel}", symbol.to_lowercase()));
+    json!({"method": "SUBSCRIBE", "params": Vec::from_iter(streams), "id": 1}).to_string()
 }
 
-/// Every market's book, in the order of [`MARKETS`].
+/// Every symbol's book, in the server's order.
 pub async fn snapshots<Snapshot: DeserializeOwned>(race: &Race) -> Result<Vec<Snapshot>> {
     let client = reqwest::Client::builder().no_proxy().build()?;
     let mut snapshots = Vec::new();
-    for market in &MARKETS {
-        let url = format!("{}/api/v3/depth?symbol={}", race.origin("http"), market.symbol);
+    for symbol in &race.server.symbols {
+        let url = format!("http://127.0.0.1:{}/api/v3/depth?symbol={symbol}", race.server.port);
         snapshots.push(client.get(url).send().await?.error_for_status()?.json().await?);
     }
     Ok(snapshots)
-}
-
-/// Decodes a payload in one pass, skipping the stream's name if it has one.
-#[inline]
-pub fn decode<'a, Payload: Deserialize<'a>>(text: &'a str, bare: bool) -> serde_json::Result<Payload> {
-    #[derive(Deserialize)]
-    struct Combined<Payload> {
-        data: Payload,
-    }
-    if bare { serde_json::from_str(text) } else { serde_json::from_str(text).map(|Combined { data }| data) }
 }

@@ -13,7 +13,7 @@ use super::{Venue, rest, stream};
 
 const MAX_HEAD_BYTES: u64 = 64 * 1024;
 
-/// A request without a body.
+/// A request, less its body.
 pub struct Request {
     pub path: String,
     pub query: HashMap<String, String>,
@@ -25,7 +25,7 @@ pub struct Receipts(TcpStream);
 
 impl Receipts {
     /// How many messages one receipt stands for.
-    pub const EVERY: u64 = 8_192;
+    pub const EVERY: u64 = 2_048;
 
     pub fn open(port: u16) -> io::Result<Self> {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
@@ -37,6 +37,14 @@ impl Receipts {
     pub fn send(&mut self) -> io::Result<()> {
         self.0.write_all(b".")
     }
+
+    /// When each message of a paced run left the server.
+    pub fn sending_times(&mut self) -> Result<Vec<u64>> {
+        self.0.write_all(b"?")?;
+        let mut times = String::new();
+        BufReader::new(&self.0).read_line(&mut times)?;
+        Ok(serde_json::from_str(&times)?)
+    }
 }
 
 /// Answers requests until the client hangs up.
@@ -45,22 +53,34 @@ pub(super) fn converse(mut socket: TcpStream, venue: &Arc<Venue>) -> Result<()> 
     let mut reader = BufReader::new(socket.try_clone()?);
     while let Some(request) = read_request(&mut reader)? {
         match (request.path.as_str(), &request.websocket_key) {
-            ("/stream" | "/ws", Some(key)) => {
+            (_, Some(key)) => {
                 let head = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket";
                 let accept = derive_accept_key(key);
                 socket.write_all(format!("{head}\r\nSec-WebSocket-Accept: {accept}\r\n\r\n").as_bytes())?;
-                return stream::converse(reader, socket, &request, venue);
+                return stream::converse(reader, socket, venue);
             }
             ("/receipts", _) => {
+                let consumer = venue.record(|progress| {
+                    progress.messages_consumed.push(0);
+                    progress.messages_consumed.len() - 1
+                });
                 for receipt in reader.by_ref().bytes() {
-                    receipt?;
-                    venue.record(|progress| progress.messages_consumed += Receipts::EVERY as usize);
+                    if receipt? == b'?' {
+                        let times = serde_json::to_string(
+                            &venue.wait_until(|progress| progress.sent_at.is_some()).sent_at,
+                        )?;
+                        writeln!(socket, "{times}")?;
+                    } else {
+                        venue.record(|progress| {
+                            progress.messages_consumed[consumer] += Receipts::EVERY as usize
+                        });
+                    }
                 }
             }
-            _ => {
-                let (status, body) = rest::answer(&request, venue);
-                respond(&mut socket, status, &body.to_string())?;
-            }
+            _ => match rest::answer(&request, venue) {
+                Some(body) => respond(&mut socket, StatusCode::OK, &body.to_string())?,
+                None => respond(&mut socket, StatusCode::NOT_FOUND, "{}")?,
+            },
         }
     }
     Ok(())
@@ -79,7 +99,10 @@ fn read_request(reader: &mut impl BufRead) -> Result<Option<Request>> {
     parsed.parse(&head)?;
     let target = parsed.path.context("a request has no path")?;
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let key = parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case("sec-websocket-key"));
+    let header = |name| parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+    let length = header("content-length").and_then(|length| str::from_utf8(length.value).ok()?.parse().ok());
+    io::copy(&mut reader.take(length.unwrap_or(0)), &mut io::sink())?;
+    let key = header("sec-websocket-key");
     Ok(Some(Request {
         path: path.to_owned(),
         query: url::form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
@@ -88,7 +111,10 @@ fn read_request(reader: &mut impl BufRead) -> Result<Option<Request>> {
 }
 
 fn respond(socket: &mut TcpStream, status: StatusCode, body: &str) -> io::Result<()> {
-    let head =
-        format!("HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
+    let date = httpdate::fmt_http_date(std::time::SystemTime::now());
+    let head = format!(
+        "HTTP/1.1 {status}\r\nDate: {date}\r\nContent-Type: application/json\r\nContent-Length: {}",
+        body.len()
+    );
     socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes())
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use fastrand::Rng;
 use rust_decimal::Decimal;
 
 /// Binance pads every price and quantity to this many decimals.
@@ -26,32 +27,44 @@ impl From<Units> for Decimal {
 
 /// A listed symbol.
 pub struct Market {
-    pub symbol: &'static str,
-    pub base: &'static str,
+    pub base: String,
     pub quote: &'static str,
     pub mid: Units,
     pub tick: Units,
-    pub step: Units,
+    step: Units,
 }
 
-const fn market(symbol: &'static str, base_length: usize, mid: u64, tick: u64, step: u64) -> Market {
-    let (base, quote) = symbol.split_at(base_length);
-    Market { symbol, base, quote, mid: Units(mid), tick: Units(tick), step: Units(step) }
-}
-
-/// Every case uses all of these.
-pub const MARKETS: [Market; 8] = [
-    market("BTCUSDT", 3, 104_250 * ONE, ONE / 100, ONE / 100_000),
-    market("ETHUSDT", 3, 3_420 * ONE, ONE / 100, ONE / 10_000),
-    market("SOLUSDC", 3, 187 * ONE, ONE / 100, ONE / 1_000),
-    market("LINKUSDT", 4, 21 * ONE, ONE / 1_000, ONE / 100),
-    market("XRPFDUSD", 3, 2 * ONE, ONE / 10_000, ONE / 10),
-    market("DOGEUSDT", 4, 23_456_000, ONE / 100_000, ONE),
-    market("ETHBTC", 3, 3_281_000, ONE / 100_000, ONE / 10_000),
-    market("PEPEUSDT", 4, 1_234, 1, ONE),
+const SHAPES: [(&str, &str, u64, u64, u64); 8] = [
+    ("BTC", "USDT", 104_250 * ONE, ONE / 100, ONE / 100_000),
+    ("ETH", "USDT", 3_420 * ONE, ONE / 100, ONE / 10_000),
+    ("SOL", "USDC", 187 * ONE, ONE / 100, ONE / 1_000),
+    ("LINK", "USDT", 21 * ONE, ONE / 1_000, ONE / 100),
+    ("XRP", "FDUSD", 2 * ONE, ONE / 10_000, ONE / 10),
+    ("DOGE", "USDT", 23_456_000, ONE / 100_000, ONE),
+    ("BNB", "BTC", 3_281_000, ONE / 100_000, ONE / 10_000),
+    ("PEPE", "USDT", 1_234, 1, ONE),
 ];
 
-/// The place of an upper-case symbol in [`MARKETS`].
-pub fn market_index(symbol: &str) -> Option<usize> {
-    MARKETS.iter().position(|market| market.symbol == symbol)
+/// Past eight, they repeat the first eight's figures under numbered names.
+pub fn markets(count: usize) -> impl Iterator<Item = Market> {
+    SHAPES.into_iter().cycle().take(count).enumerate().map(|(index, (base, quote, mid, tick, step))| Market {
+        base: if index < SHAPES.len() { base.into() } else { format!("{base}{index}") },
+        quote,
+        mid: Units(mid),
+        tick: Units(tick),
+        step: Units(step),
+    })
+}
+
+impl Market {
+    /// At most 15 significant digits, so that a peer that parses into `f64` can still be checked exactly.
+    pub fn quantity(&self, rng: &mut Rng) -> Units {
+        Units(self.step.0 * up_to_digits(rng, 1, 7))
+    }
+}
+
+/// A positive number whose length is as varied as its value.
+pub fn up_to_digits(rng: &mut Rng, fewest: u32, most: u32) -> u64 {
+    let digits = rng.u32(fewest..=most);
+    rng.u64(10_u64.pow(digits - 1)..10_u64.pow(digits))
 }

@@ -1,13 +1,18 @@
-//! A stand-in for Binance Spot that serves one flood of market data: REST and WebSocket on one port.
+//! A stand-in for a venue that serves one flood of market data: REST and WebSocket on one port.
 
+mod binance;
+mod brokers;
 mod feed;
 mod http;
 mod market;
+mod recorded;
 mod rest;
 mod stream;
+mod tls;
+mod upbit;
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{io, thread};
 
@@ -15,55 +20,73 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use feed::Feed;
-pub use feed::{Case, Level, Sums};
+pub use feed::{Exchange, Kind, Level, Sums, Traffic};
 pub use http::Receipts;
-pub use market::{MARKETS, SCALE, market_index};
+pub use market::SCALE;
+pub use tls::trusting;
 
 /// Arguments of the server's process.
 #[derive(clap::Args)]
 pub struct Options {
-    case: Case,
-    seed: u64,
+    /// A [`Traffic`], as JSON.
+    traffic: String,
 }
 
 /// What the server prints once it listens.
 #[derive(Serialize, Deserialize)]
 pub struct Ready {
+    pub traffic: Traffic,
+    /// Always plain. With TLS the venue is at `tls_port`, and shows `certificate`.
     pub port: u16,
+    pub tls_port: u16,
+    pub certificate: String,
+    pub symbols: Vec<String>,
     pub sums: Sums,
 }
 
 /// How far the client has come.
 #[derive(Default)]
 struct Progress {
-    snapshots_fetched: [bool; MARKETS.len()],
-    messages_consumed: usize,
+    snapshots_fetched: usize,
+    /// By each consumer.
+    messages_consumed: Vec<usize>,
+    /// When each message left, once all of a paced run's have.
+    sent_at: Option<Vec<u64>>,
 }
 
 struct Venue {
+    traffic: Traffic,
     feed: Feed,
     progress: Mutex<Progress>,
     progressed: Condvar,
 }
 
 impl Venue {
-    fn record(&self, change: impl FnOnce(&mut Progress)) {
-        change(&mut self.progress.lock().unwrap_or_else(PoisonError::into_inner));
+    fn record<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
+        let result = change(&mut self.progress.lock().unwrap_or_else(PoisonError::into_inner));
         self.progressed.notify_all();
+        result
     }
 
-    fn wait_until(&self, reached: impl Fn(&Progress) -> bool) {
+    fn wait_until(&self, reached: impl Fn(&Progress) -> bool) -> MutexGuard<'_, Progress> {
         let progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(self.progressed.wait_while(progress, |progress| !reached(progress)));
+        self.progressed
+            .wait_while(progress, |progress| !reached(progress))
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Serves until standard input closes, so that it never outlives its parent.
 pub fn serve(options: &Options) -> Result<()> {
-    let feed = Feed::generate(options.case, options.seed, options.case.messages(), now_ms())?;
+    let traffic: Traffic = serde_json::from_str(&options.traffic)?;
+    let feed = Feed::generate(&traffic, now_ms())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    println!("{}", serde_json::to_string(&Ready { port: listener.local_addr()?.port(), sums: feed.sums })?);
-    let venue = Arc::new(Venue { feed, progress: Mutex::default(), progressed: Condvar::new() });
+    let port = listener.local_addr()?.port();
+    let (tls_port, certificate) = if traffic.tls { tls::terminate(port)? } else { Default::default() };
+    let symbols = feed.symbols.clone();
+    let ready = Ready { traffic: traffic.clone(), port, tls_port, certificate, symbols, sums: feed.sums };
+    println!("{}", serde_json::to_string(&ready)?);
+    let venue = Arc::new(Venue { traffic, feed, progress: Mutex::default(), progressed: Condvar::new() });
     thread::spawn(move || {
         for socket in listener.incoming().flatten() {
             let venue = Arc::clone(&venue);
@@ -81,6 +104,12 @@ pub fn serve(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// On the wall clock, which reads the same in every process.
+#[inline]
+pub fn now_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
 fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+    now_ns() / 1_000_000
 }

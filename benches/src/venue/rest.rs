@@ -1,48 +1,33 @@
 //! The REST calls that a client makes before it streams.
 
 use serde_json::{Value, json};
-use tungstenite::http::StatusCode;
 
 use super::http::Request;
-use super::market::{MARKETS, Market, market_index};
-use super::{Venue, now_ms};
+use super::{Exchange, Venue, now_ms};
 
-pub(super) fn answer(request: &Request, venue: &Venue) -> (StatusCode, Value) {
-    let Some(named) = named_markets(request) else {
-        return (StatusCode::BAD_REQUEST, json!({"code": -1121, "msg": "Invalid symbol."}));
-    };
-    let single = named.first().copied().filter(|_| request.query.contains_key("symbol"));
-    let markets = named.iter().map(|&index| &MARKETS[index]);
-    let body = match (request.path.as_str(), single) {
-        ("/api/v3/ping", _) => json!({}),
-        ("/api/v3/time", _) => json!({"serverTime": now_ms()}),
-        ("/api/v3/exchangeInfo", _) => exchange_info(markets.map(listing).collect()),
-        ("/api/v3/ticker/price", Some(index)) => price(&MARKETS[index]),
-        ("/api/v3/ticker/price", None) => markets.map(price).collect(),
-        ("/api/v3/depth", Some(index)) => {
-            venue.record(|progress| progress.snapshots_fetched[index] = true);
-            venue.feed.snapshots[index].clone()
+/// `None` for a path that is not served.
+pub(super) fn answer(request: &Request, venue: &Venue) -> Option<Value> {
+    let symbols = venue.feed.symbols.iter();
+    Some(match request.path.as_str() {
+        "/api/v3/time" => json!({"serverTime": now_ms()}),
+        "/api/v3/exchangeInfo" => exchange_info(symbols.map(|symbol| listing(symbol)).collect()),
+        "/api/v3/depth" => {
+            let index = symbols.clone().position(|symbol| Some(symbol) == request.query.get("symbol"))?;
+            venue.record(|progress| progress.snapshots_fetched += 1);
+            venue.feed.snapshots.get(index)?.clone()
         }
-        (path, _) => {
-            eprintln!("frame server: nothing is served at {path} with {:?}", request.query);
-            return (StatusCode::NOT_FOUND, json!({}));
+        "/v1/market/all" => symbols.map(|symbol| json!({"market": symbol})).collect(),
+        "/oauth2/Approval" => json!({"approval_key": "approval"}),
+        "/oauth2/token" if venue.traffic.exchange == Exchange::Kiwoom => {
+            json!({"return_code": 0, "token": "token", "expires_dt": "20991231000000"})
         }
-    };
-    (StatusCode::OK, body)
-}
-
-/// The markets that the query names, or all of them. `None` if one is not listed.
-fn named_markets(request: &Request) -> Option<Vec<usize>> {
-    let symbols = match (request.query.get("symbol"), request.query.get("symbols")) {
-        (Some(symbol), _) => vec![symbol.clone()],
-        (None, Some(list)) => serde_json::from_str(list).ok()?,
-        (None, None) => return Some((0..MARKETS.len()).collect()),
-    };
-    symbols.iter().map(|symbol| market_index(symbol)).collect()
-}
-
-fn price(market: &Market) -> Value {
-    json!({"symbol": market.symbol, "price": market.mid.to_string()})
+        "/oauth2/token" | "/oauth2/tokenP" => json!({"access_token": "token", "expires_in": 86_400}),
+        "/stock/etc" => {
+            let rows: Value = symbols.map(|symbol| json!({"shcode": symbol, "gubun": "1"})).collect();
+            json!({"rsp_cd": "00000", "t8436OutBlock": rows})
+        }
+        _ => return None,
+    })
 }
 
 fn exchange_info(symbols: Value) -> Value {
@@ -61,14 +46,15 @@ fn exchange_info(symbols: Value) -> Value {
     })
 }
 
-fn listing(market: &Market) -> Value {
-    let (tick, step) = (market.tick.to_string(), market.step.to_string());
+/// Nothing is traded, so only the name matters.
+fn listing(symbol: &str) -> Value {
+    let (tick, step) = ("0.00000001", "0.00000001");
     json!({
-        "symbol": market.symbol,
+        "symbol": symbol,
         "status": "TRADING",
-        "baseAsset": market.base,
+        "baseAsset": symbol,
         "baseAssetPrecision": 8,
-        "quoteAsset": market.quote,
+        "quoteAsset": "USDT",
         "quoteAssetPrecision": 8,
         "orderTypes": ["LIMIT", "LIMIT_MAKER", "MARKET"],
         "permissionSets": [["SPOT"]],

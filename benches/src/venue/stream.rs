@@ -4,37 +4,27 @@ use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tungstenite::WebSocket;
 use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use super::feed::{Case, Message};
-use super::http::Request;
-use super::{MARKETS, Venue, market_index};
+use super::{Exchange, Kind, Receipts, Venue, now_ns};
 
-const MESSAGES_PER_WRITE: usize = 2_048;
-/// The most messages sent but not yet consumed. A queue of 65,536 events in the client thus never
+const MESSAGES_PER_WRITE: usize = Receipts::EVERY as usize;
+/// The most messages sent but not yet consumed. A client's queue of 65,536 events or 8,192 books thus never
 /// overflows, however long its consumer is off the CPU, and the socket still never runs dry.
 const WINDOW: usize = 60_000;
-/// Lets the client load its snapshots before the flood.
-const SNAPSHOT_PAUSE: Duration = Duration::from_millis(100);
+const BOOK_WINDOW: usize = 8_000;
+/// Lets the client load its snapshots, and each of its consumers subscribe, before the flood.
+const SETTLING_PAUSE: Duration = Duration::from_millis(100);
 /// The first message starts the consumer's clock. Were the rest right behind it, a client with a reader
 /// thread would decode some of them off the clock.
 const STARTING_PAUSE: Duration = Duration::from_millis(50);
-
-#[derive(Deserialize)]
-struct Command {
-    method: String,
-    #[serde(default)]
-    params: Vec<Value>,
-    id: Value,
-}
 
 /// Writes whole frames from either thread without mixing them.
 #[derive(Clone)]
@@ -64,94 +54,93 @@ impl Write for Socket {
     }
 }
 
-#[derive(Clone)]
-struct Subscriptions {
-    case: Case,
-    combined: bool,
-    /// Each market's stream, as the client spelt it.
-    names: [String; MARKETS.len()],
-}
-
-impl Subscriptions {
-    fn add(&mut self, name: &str) {
-        let stream = name.split_once('@').filter(|(_, channel)| self.case.channels().contains(channel));
-        match stream.and_then(|(symbol, _)| market_index(&symbol.to_uppercase())) {
-            Some(market) => self.names[market] = name.to_owned(),
-            None => eprintln!("frame server: {name} stays silent in the {} case", self.case.name()),
-        }
-    }
-
-    fn complete(&self) -> bool {
-        self.names.iter().all(|name| !name.is_empty())
-    }
-
-    fn render(&self, messages: &[Message]) -> Result<Vec<u8>> {
-        let header = FrameHeader { opcode: OpCode::Data(Data::Text), ..FrameHeader::default() };
-        let mut frames = Vec::new();
-        for Message { market, json } in messages {
-            let parts: &[&str] = if self.combined {
-                &[r#"{"stream":""#, &self.names[*market], r#"","data":"#, json, "}"]
-            } else {
-                &[json]
-            };
-            header.format(parts.iter().map(|part| part.len() as u64).sum(), &mut frames)?;
-            parts.iter().for_each(|part| frames.extend_from_slice(part.as_bytes()));
-        }
-        Ok(frames)
-    }
-}
-
 /// Serves an upgraded connection until the client hangs up.
-pub(super) fn converse(
-    reader: BufReader<TcpStream>,
-    socket: TcpStream,
-    request: &Request,
-    venue: &Arc<Venue>,
-) -> Result<()> {
+pub(super) fn converse(reader: BufReader<TcpStream>, socket: TcpStream, venue: &Arc<Venue>) -> Result<()> {
     let writer = Writer(Arc::new(Mutex::new(socket)));
     let mut websocket = WebSocket::from_raw_socket(Socket(reader, writer.clone()), Role::Server, None);
-    let combined = request.path == "/stream";
-    let mut subscriptions = Subscriptions { case: venue.feed.case, combined, names: Default::default() };
-    if let Some(names) = request.query.get("streams") {
-        names.split('/').for_each(|name| subscriptions.add(name));
-    }
+    let mut unnamed: Vec<_> =
+        venue.feed.symbols.iter().map(|symbol| format!("\"{}", symbol.to_lowercase())).collect();
     let mut flooding = false;
-    loop {
-        if !flooding && subscriptions.complete() {
-            flooding = true;
-            let (writer, subscriptions, venue) = (writer.clone(), subscriptions.clone(), Arc::clone(venue));
+    // Reading also sends the pongs.
+    while let Ok(message) = websocket.read() {
+        let tungstenite::Message::Text(text) = message else { continue };
+        let (command, lower_case) = (serde_json::from_str(&text)?, text.to_lowercase());
+        unnamed.retain(|symbol| !lower_case.contains(symbol));
+        let Some(reply) = acknowledgement(venue.traffic.exchange, &command) else { continue };
+        websocket.send(reply.to_string().into())?;
+        if unnamed.is_empty() && !std::mem::replace(&mut flooding, true) {
+            let (writer, venue) = (writer.clone(), Arc::clone(venue));
             // A flood cut short is reported by the consumer, which misses messages.
-            thread::spawn(move || flood(&writer, &subscriptions, &venue));
-        }
-        // Reading also sends the pongs.
-        let Ok(message) = websocket.read() else { return Ok(()) };
-        if let tungstenite::Message::Text(text) = message {
-            let command: Command = serde_json::from_str(&text)?;
-            if command.method == "SUBSCRIBE" {
-                command.params.iter().filter_map(Value::as_str).for_each(|name| subscriptions.add(name));
-            }
-            websocket.send(json!({"result": null, "id": command.id}).to_string().into())?;
+            thread::spawn(move || flood(&writer, &venue));
         }
     }
+    Ok(())
 }
 
-fn flood(writer: &Writer, subscriptions: &Subscriptions, venue: &Venue) -> Result<()> {
-    let feed = &venue.feed;
-    let (first, rest) = feed.flood.split_at(1);
-    let writes = rest.chunks(MESSAGES_PER_WRITE).map(|chunk| subscriptions.render(chunk));
-    let writes = writes.collect::<Result<Vec<_>>>()?;
-    if feed.case == Case::Depth {
-        writer.send(&subscriptions.render(&feed.opening)?)?;
-        venue.wait_until(|progress| !progress.snapshots_fetched.contains(&false));
-        thread::sleep(SNAPSHOT_PAUSE);
+fn acknowledgement(exchange: Exchange, command: &Value) -> Option<Value> {
+    Some(match exchange {
+        Exchange::Binance => json!({"result": null, "id": command["id"]}),
+        Exchange::Upbit => {
+            json!({"method": command[1].get("method")?, "result": [{"type": "trade"}], "ticket": command[0]["ticket"]})
+        }
+        Exchange::Kis => {
+            json!({"header": command["body"]["input"], "body": {"rt_cd": "0", "msg_cd": "OPSP0000"}})
+        }
+        Exchange::Kiwoom => json!({"trnm": command["trnm"], "return_code": 0}),
+        Exchange::Ls => {
+            json!({"header": {"tr_cd": command["body"]["tr_cd"], "rsp_cd": "00000"}, "body": null})
+        }
+    })
+}
+
+fn render(messages: &[String], exchange: Exchange) -> Result<Vec<u8>> {
+    let data = if exchange == Exchange::Upbit { Data::Binary } else { Data::Text };
+    let (header, mut frames) =
+        (FrameHeader { opcode: OpCode::Data(data), ..FrameHeader::default() }, Vec::new());
+    for message in messages {
+        header.format(message.len() as u64, &mut frames)?;
+        frames.extend_from_slice(message.as_bytes());
     }
-    writer.send(&subscriptions.render(first)?)?;
+    Ok(frames)
+}
+
+fn flood(writer: &Writer, venue: &Venue) -> Result<()> {
+    let (feed, traffic) = (&venue.feed, &venue.traffic);
+    let (first, rest) = feed.flood.split_at(1);
+    let per_write = if traffic.pace.is_some() { 1 } else { MESSAGES_PER_WRITE };
+    let writes =
+        rest.chunks(per_write).map(|chunk| render(chunk, traffic.exchange)).collect::<Result<Vec<_>>>()?;
+    writer.send(&render(&feed.opening, traffic.exchange)?)?;
+    drop(venue.wait_until(|progress| progress.snapshots_fetched >= feed.snapshots.len()));
+    thread::sleep(SETTLING_PAUSE);
+    writer.send(&render(first, traffic.exchange)?)?;
     thread::sleep(STARTING_PAUSE);
-    let mut sent = first.len();
+    if let Some(pace) = traffic.pace {
+        let sent_at = send_evenly(writer, &writes, Duration::from_secs(1) / pace)?;
+        venue.record(|progress| progress.sent_at = Some(sent_at));
+        return Ok(());
+    }
+    let (mut sent, window) = (first.len(), if traffic.kind == Kind::Depth { BOOK_WINDOW } else { WINDOW });
     for frames in &writes {
         sent += MESSAGES_PER_WRITE;
-        venue.wait_until(|progress| sent <= progress.messages_consumed + WINDOW);
+        drop(venue.wait_until(|progress| {
+            progress.messages_consumed.iter().all(|consumed| sent <= consumed + window)
+        }));
         writer.send(frames)?;
     }
     Ok(())
+}
+
+/// Returns when each was sent. It spins, since a sleep is less exact than the gap is long.
+fn send_evenly(writer: &Writer, writes: &[Vec<u8>], gap: Duration) -> Result<Vec<u64>> {
+    let (mut sent_at, mut due) = (Vec::with_capacity(writes.len()), Instant::now());
+    for frame in writes {
+        while Instant::now() < due {
+            std::hint::spin_loop();
+        }
+        due = Instant::now() + gap;
+        sent_at.push(now_ns());
+        writer.send(frame)?;
+    }
+    Ok(sent_at)
 }
