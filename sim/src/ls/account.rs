@@ -132,6 +132,30 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, input: &Value, 
     respond(json!({ "t0424OutBlock": head, "t0424OutBlock1": Value::from_iter(rows) }), "00000", &done, next)
 }
 
+/// Any day's orders. It pages by the header alone.
+pub fn history(exchange: &Exchange, caller: &Caller, input: &Value, cursor: &str) -> Answer {
+    let rows = orders::ledger(exchange, caller.account)
+        .filter(|row| seoul(row.time, "%Y%m%d") == text(input, "OrdDt"))
+        .filter(|row| row.matches(text(input, "BnsTpCode"), plain(text(input, "IsuNo"))));
+    let (rows, next) =
+        Paging::new(exchange, cursor, 100, input["BkseqTpCode"] == "0").cut(rows, |row| row.number);
+    let rows = rows.iter().map(|row| {
+        json!({
+            "OrdDt": seoul(row.time, "%Y%m%d"), "OrdNo": row.number, "OrgOrdNo": row.original.unwrap_or(0),
+            "IsuNo": format!("A{}", row.symbol), "BnsTpCode": row.side_code().to_string(),
+            "MrcTpCode": if row.original.is_some() { "2" } else { "0" }, "MrcAbleQty": row.open, "OrdQty": row.size,
+            "OrdPrc": format!("{}.00", row.price), "ExecQty": row.filled, "AllExecQty": row.filled,
+            "ExecPrc": format!("{}.00", row.average()), "OrdprcPtnCode": row.kind, "OrdTime": seoul(row.time, "%H%M%S%3f"),
+        })
+    });
+    let (code, words) = if next.is_some() {
+        ("00133", "조회가 계속 됩니다.")
+    } else {
+        ("00136", "조회가 완료되었습니다.")
+    };
+    respond(json!({ "CSPAQ13700OutBlock3": Value::from_iter(rows) }), code, &message(caller, words), next)
+}
+
 fn describe(row: &Row) -> Value {
     let status = match row.original {
         Some(_) => "취소확인",

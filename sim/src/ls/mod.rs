@@ -34,6 +34,7 @@ calls! {
     "t0425" "/stock/accno" 2 "",
     "t0424" "/stock/accno" 2 "",
     "CSPAQ12200" "/stock/accno" 1 "",
+    "CSPAQ13700" "/stock/accno" 1 "SrtOrdNo2",
     "t1102" "/stock/market-data" 10 "",
     "t1101" "/stock/market-data" 10 "",
     "t8450" "/stock/market-data" 10 "",
@@ -171,6 +172,10 @@ impl Dialect for Ls {
         let continued = request.header("tr_cont") == Some("Y");
         let reply = match path {
             "/stock/order" => account::order(exchange, &caller, code, input),
+            _ if code == "CSPAQ13700" => {
+                let cursor = request.header("tr_cont_key").filter(|_| continued);
+                account::history(exchange, &caller, input, cursor.unwrap_or_default())
+            }
             "/stock/accno" => account::inquire(exchange, &caller, code, input, continued),
             _ => quotations::answer(exchange, code, input, continued),
         };

@@ -145,8 +145,8 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
 
     fn cancel_request(&self, row: &Row) -> Request;
 
-    /// Lists orders, newest first. `None` if the broker cannot list that day's.
-    fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Option<Request>;
+    /// Lists orders, newest first.
+    fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Request;
 
     /// Leaves out the rows that stand for cancels.
     fn read_orders(body: &Value) -> Option<Vec<Row>>;

@@ -167,16 +167,16 @@ pub(in crate::venues) enum Listing {
 }
 
 impl<D: Dialect> Broker<D> {
-    /// Lists orders, until one is found that is the `last` needed. `None` if the broker cannot.
+    /// Lists orders, until one is found that is the `last` needed.
     async fn list(
         &self,
         rest: &Rest,
         listing: Listing,
         symbol: Option<&str>,
         last: impl Fn(&Row) -> bool,
-    ) -> Result<Option<Vec<Row>>, CallError> {
+    ) -> Result<Vec<Row>, CallError> {
         let today = Seoul(rest.venue_time());
-        let Some(request) = self.0.dialect.orders_request(listing, symbol, today) else { return Ok(None) };
+        let request = self.0.dialect.orders_request(listing, symbol, today);
         let mut rows = Vec::new();
         let page = |body: &Value| {
             let page = D::read_orders(body)?;
@@ -190,7 +190,7 @@ impl<D: Dialect> Broker<D> {
         if !matches!(listing, Listing::Day(day) if day.day() != today.day()) {
             rows.iter().for_each(|row| self.remember(row));
         }
-        Ok(Some(rows))
+        Ok(rows)
     }
 
     fn remember(&self, row: &Row) {
@@ -208,7 +208,7 @@ impl<D: Dialect> Broker<D> {
 
     async fn open_row(&self, rest: &Rest, symbol: &str, number: u64) -> Result<Option<Row>, CallError> {
         let rows = self.list(rest, Listing::Open, Some(symbol), |row| row.number == number).await?;
-        Ok(rows.into_iter().flatten().find(|row| row.number == number && !row.open.is_zero()))
+        Ok(rows.into_iter().find(|row| row.number == number && !row.open.is_zero()))
     }
 
     async fn send_cancel(&self, rest: &Rest, row: &Row) -> Result<Option<Report>, CallError> {
@@ -266,21 +266,7 @@ impl<D: Dialect> Trading for Broker<D> {
         let day = search.intent.as_ref().map_or(today, |(_, placed)| Seoul(*placed));
         let rows =
             self.list(rest, Listing::Day(day), Some(search.symbol), |row| row.number == number).await?;
-        if let (None, Some((order, _))) = (&rows, &search.intent) {
-            tracing::warn!(
-                event = "order_lapsed",
-                venue = rest.venue(),
-                symbol = search.symbol,
-                number,
-                "its day is over and cannot be listed; check the broker's statement for fills that were missed"
-            );
-            return Ok(Some(Row::new(number, Ticket::of(order)?).report::<D>(true)));
-        }
-        Ok(rows
-            .into_iter()
-            .flatten()
-            .find(|row| row.number == number)
-            .map(|row| row.report::<D>(day.day() < today.day())))
+        Ok(rows.iter().find(|row| row.number == number).map(|row| row.report::<D>(day.day() < today.day())))
     }
 
     async fn orders_of_day(
@@ -290,7 +276,6 @@ impl<D: Dialect> Trading for Broker<D> {
         time: Timestamp,
     ) -> Result<Vec<(Timestamp, Report)>, CallError> {
         let rows = self.list(rest, Listing::Day(Seoul(time)), Some(symbol), |_| false).await?;
-        let rows = rows.ok_or_else(|| CallError::Unknown("the broker lists only today's orders".into()))?;
         let over = Seoul(time).day() < Seoul(rest.venue_time()).day();
         // The rows' times are on the broker's clock, which the reply has just shown.
         let lead = rest.clock_lead();
@@ -301,12 +286,7 @@ impl<D: Dialect> Trading for Broker<D> {
 
     async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
         let rows = self.list(rest, Listing::Open, symbol, |_| false).await?;
-        Ok(rows
-            .iter()
-            .flatten()
-            .filter(|row| !row.open.is_zero())
-            .map(|row| row.report::<D>(false))
-            .collect())
+        Ok(rows.iter().filter(|row| !row.open.is_zero()).map(|row| row.report::<D>(false)).collect())
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {

@@ -299,7 +299,7 @@ impl Dialect for Kis {
         ])
     }
 
-    fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Option<Request> {
+    fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Request {
         let (date, which) = match listing {
             Listing::Open => (today.date(), "02"),
             Listing::Day(day) => (day.date(), "00"),
@@ -311,7 +311,7 @@ impl Dialect for Kis {
                 ("EXCG_ID_DVSN_CD", if self.paper { "KRX" } else { "ALL" }),
             ])
             .params_from([("SLL_BUY_DVSN_CD", "00"), ("INQR_DVSN", "00"), ("INQR_DVSN_3", "00")]);
-        Some(request.params_from([("INQR_DVSN_1", ""), ("ODNO", ""), ("ORD_GNO_BRNO", "")]))
+        request.params_from([("INQR_DVSN_1", ""), ("ODNO", ""), ("ORD_GNO_BRNO", "")])
     }
 
     fn read_orders(body: &Value) -> Option<Vec<Row>> {

@@ -178,7 +178,7 @@ impl Dialect for Kiwoom {
             .param("orig_ord_no", format_args!("{:07}", row.number))
     }
 
-    fn orders_request(&self, listing: Listing, symbol: Option<&str>, _: Seoul) -> Option<Request> {
+    fn orders_request(&self, listing: Listing, symbol: Option<&str>, _: Seoul) -> Request {
         let request = match listing {
             Listing::Open => call("acnt", "ka10075")
                 .params_from([("trde_tp", "0"), ("stex_tp", "0")])
@@ -192,7 +192,7 @@ impl Dialect for Kiwoom {
                 ])
                 .params_from([("fr_ord_no", ""), ("dmst_stex_tp", if self.paper { "KRX" } else { "%" })]),
         };
-        Some(request.param("stk_cd", symbol.unwrap_or_default()))
+        request.param("stk_cd", symbol.unwrap_or_default())
     }
 
     fn read_orders(body: &Value) -> Option<Vec<Row>> {

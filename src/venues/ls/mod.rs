@@ -24,7 +24,7 @@ use super::broker::{
 use super::json::bad_reply;
 
 /// The fields that must be JSON numbers. A raw call with others brings its own body.
-const NUMBERS: [&str; 6] = ["OrdQty", "OrdPrc", "OrgOrdNo", "nrec", "ncnt", "qrycnt"];
+const NUMBERS: [&str; 7] = ["OrdQty", "OrdPrc", "OrgOrdNo", "SrtOrdNo2", "nrec", "ncnt", "qrycnt"];
 /// Codes of a query that was done, or that found nothing, and of an order or a cancel that was taken.
 const SUCCESSES: [&str; 11] =
     ["00000", "00133", "00136", "00200", "00707", "02679", "00039", "00040", "00156", "00462", "00463"];
@@ -56,6 +56,27 @@ fn holdings_request() -> Request {
         ("charge", "1"),
         ("cts_expcode", ""),
     ])
+}
+
+/// An earlier day's orders, newest first.
+fn history_request(day: Seoul) -> Request {
+    call("accno", "CSPAQ13700")
+        .params_from([("OrdMktCode", "00"), ("BnsTpCode", "0"), ("IsuNo", ""), ("ExecYn", "0")])
+        .params_from([("SrtOrdNo2", "999999999"), ("BkseqTpCode", "0"), ("OrdPtnCode", "00")])
+        .param("OrdDt", day.date())
+}
+
+fn history_row(row: &Value) -> Option<Row> {
+    let side = side_from_code(row.text("BnsTpCode"))?;
+    let ticket = Ticket::new(bare(row.text("IsuNo")), side, row.figure("OrdQty")?, row.figure("OrdPrc"));
+    let filled = row.figure("AllExecQty").max(row.figure("ExecQty"))?;
+    Some(Row {
+        filled,
+        value: row.figure("ExecPrc").map(|average| average.saturating_mul(filled)),
+        amends: row.whole("OrgOrdNo") > Some(0),
+        clock: row.text("OrdTime").into(),
+        ..Row::new(row.whole("OrdNo")?, ticket)
+    })
 }
 
 /// The request's own body, or else its parameters in the block that its code names.
@@ -156,12 +177,14 @@ impl Dialect for Ls {
     fn next_page(request: &Request, response: &Response, body: &Value) -> Option<Request> {
         let head = &body[format!("{}OutBlock", request.header_value("tr_cd")?)];
         let cursors = request.params().iter().map(|(name, _)| name).filter(|name| name.starts_with("cts_"));
-        let more = response.header("tr_cont") == Some("Y")
-            && cursors.clone().any(|name| !head.text(name).is_empty());
-        let next = request
-            .clone()
-            .header("tr_cont", "Y")
-            .header("tr_cont_key", response.header("tr_cont_key").unwrap_or_default());
+        let key = response.header("tr_cont_key").unwrap_or_default();
+        // A call without a cursor of its own pages by the header alone.
+        let goes_on = match cursors.clone().next() {
+            Some(_) => cursors.clone().any(|name| !head.text(name).is_empty()),
+            None => !key.trim().is_empty(),
+        };
+        let more = response.header("tr_cont") == Some("Y") && goes_on;
+        let next = request.clone().header("tr_cont", "Y").header("tr_cont_key", key);
         more.then(|| cursors.fold(next, |next, name| next.set(name, head.text(name))))
     }
 
@@ -275,14 +298,15 @@ impl Dialect for Ls {
             .param("OrdQty", row.open)
     }
 
-    fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Option<Request> {
+    fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Request {
         let which = match listing {
             Listing::Open => "2",
-            Listing::Day(day) => (day.day() == today.day()).then_some("0")?,
+            Listing::Day(day) if day.day() < today.day() => return history_request(day),
+            Listing::Day(_) => "0",
         };
         let request =
             call("accno", "t0425").params_from([("expcode", symbol.unwrap_or_default()), ("chegb", which)]);
-        Some(request.params_from([("medosu", "0"), ("sortgb", "1"), ("cts_ordno", "")]))
+        request.params_from([("medosu", "0"), ("sortgb", "1"), ("cts_ordno", "")])
     }
 
     fn read_orders(body: &Value) -> Option<Vec<Row>> {
@@ -302,11 +326,10 @@ impl Dialect for Ls {
                 )
             })
         };
-        body.rows("t0425OutBlock1")
-            .iter()
-            .filter(|row| !row.text("medosu").contains("취소"))
-            .map(read)
-            .collect()
+        let today = body.rows("t0425OutBlock1").iter().filter(|row| !row.text("medosu").contains("취소"));
+        let is_cancel = |row: &Value| row.text("MrcTpCode") == "2" && row.whole("OrgOrdNo") > Some(0);
+        let earlier = body.rows("CSPAQ13700OutBlock3").iter().filter(|row| !is_cancel(row));
+        today.map(read).chain(earlier.map(history_row)).collect()
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {

@@ -265,6 +265,25 @@ fn paper_trading_places_and_cancels(venue: Venue) {
 }
 
 #[test]
+fn an_ls_order_that_filled_while_we_were_stopped_is_told_with_its_fills_on_the_next_day() {
+    let (rig, venue) = (Rig::new(quiet().rules(Venue::Ls, |rules| rules.page_size = Some(1))), Venue::Ls);
+    let (running, client, mut events) = listening(&rig, venue, "");
+    let id = client.place("ls", resting(venue));
+    until_order(&mut events, &id, OrderState::Open);
+    // A newer order pushes ours on to the second page.
+    client.request("ls", raw_twin(venue)).wait().unwrap();
+    running.stop();
+    rig.sim.fill_order(venue, SAMSUNG, &rig.sim.orders(venue)[0].id, None).unwrap();
+    let tomorrow = moorline::Timestamp::now().checked_add(secs(86_400)).unwrap();
+    rig.sim.set_clock(venue, &tomorrow.to_string(), 1.0).unwrap();
+
+    let running = rig.start(&settings(&rig, venue, ""));
+    let (client, mut events) = running.client("test");
+    drop(client.recover());
+    assert_eq!(fills(&until_order(&mut events, &id, OrderState::Filled).1), [(Decimal::TEN, 60_000.into())]);
+}
+
+#[test]
 fn a_paper_setting_never_reaches_a_live_account() {
     let rig = Rig::new(
         quiet().rules(Venue::Kiwoom, |rules| rules.address = Some(moorline::sim::Environment::Paper)),
