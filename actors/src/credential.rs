@@ -4,12 +4,12 @@
 //! actors share one [`Ledger`] on one thread. It outlives their restarts.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Context, Handler, Message, Supervised};
+use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::sync::{Notify, oneshot};
 
@@ -22,6 +22,7 @@ use crate::time::{Clock, Time};
 
 /// How long a start or a stop waits for the store.
 const STORE_WAIT: Duration = Duration::from_secs(5);
+const OBSERVATIONS_KEPT: usize = 256;
 const MENTION_EVERY: Duration = Duration::from_secs(600);
 
 pub(crate) struct Ledger {
@@ -33,6 +34,8 @@ pub(crate) struct Ledger {
     reporter: Reporter,
     waiters: RefCell<HashMap<u64, oneshot::Sender<Result<Time, NotSent>>>>,
     tickets: Cell<u64>,
+    /// When the timer will next pump, and the signal that it must do so sooner.
+    alarm: Cell<Time>,
     rescheduled: Notify,
     closed: Cell<bool>,
     store_failing: Cell<bool>,
@@ -58,6 +61,7 @@ impl Ledger {
             reporter,
             waiters: RefCell::default(),
             tickets: Cell::new(0),
+            alarm: Cell::new(Time::NEVER),
             rescheduled: Notify::new(),
             closed: Cell::new(false),
             store_failing: Cell::new(false),
@@ -106,8 +110,12 @@ impl Ledger {
                 let _ = waiter.send(answer.map(|()| now));
             }
         }
-        limiter.observations.drain(..).for_each(|observation| self.log(observation, now));
-        if let Some(claim) = limiter.poll_claim(now) {
+        let claim = limiter.poll_claim(now);
+        // They go at the pace of claims, so that a busy venue does not wake telemetry's thread for each reply.
+        if claim.is_some() || !limiter.has_claim_due() || limiter.observations.len() >= OBSERVATIONS_KEPT {
+            limiter.observations.drain(..).for_each(|observation| self.log(observation, now));
+        }
+        if let Some(claim) = claim {
             let (ledger, answer) = (self.clone(), self.put(claim.clone()));
             // Detached, so that the answer is not lost if an actor restarts meanwhile.
             actix_rt::spawn(async move {
@@ -117,7 +125,9 @@ impl Ledger {
                 ledger.pump();
             });
         }
-        self.rescheduled.notify_one();
+        if limiter.wake_at() < self.alarm.get() {
+            self.rescheduled.notify_one();
+        }
     }
 
     fn log_store(&self, error: Option<&StoreError>, had_pause: bool) {
@@ -273,6 +283,7 @@ impl Actor for Credential {
                 let wake_at = ledger.limiter.borrow().wake_at();
                 // A timer that is already due must still let the thread's other tasks run.
                 let wake_at = wake_at.max(ledger.clock.now() + Duration::from_micros(200));
+                ledger.alarm.set(wake_at);
                 tokio::select! {
                     biased;
                     () = ledger.clock.sleep_until(wake_at) => ledger.pump(),

@@ -343,7 +343,8 @@ pub struct Price {
 
 impl Endpoint {
     fn matches(&self, request: &Request, code: &str) -> bool {
-        let Some((method, path)) = self.route.split_once(' ') else { return false };
+        let path = self.route.strip_prefix(request.method()).and_then(|rest| rest.strip_prefix(' '));
+        let Some(path) = path else { return false };
         let is_code =
             |listed: &String| listed.strip_prefix('*').map_or(listed == code, |end| code.ends_with(end));
         let has = |(name, value): (&String, &String)| match request.body_text() {
@@ -354,8 +355,7 @@ impl Endpoint {
                 request.params().iter().filter(|(given, _)| given == name).map(|(_, given)| given).eq([value])
             }
         };
-        method == request.method()
-            && path.strip_suffix('*').map_or(path == request.path, |start| request.path.starts_with(start))
+        path.strip_suffix('*').map_or(path == request.path, |start| request.path.starts_with(start))
             && (self.codes.is_empty() || self.codes.iter().any(is_code))
             && self.with.iter().all(has)
     }

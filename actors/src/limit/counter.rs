@@ -179,10 +179,14 @@ impl Counter {
 
     /// The earliest at which settled spend alone leaves room for `cost`.
     pub fn room_at(&self, lane: Lane, cost: u64, now: Time) -> Time {
-        let mut holds: Vec<_> = self.every_hold(now).collect();
-        holds.sort_unstable();
         let bound = if lane == Lane::Cancel { self.rule.max } else { self.allowance(Time::NEVER).max(cost) };
-        let mut excess = (holds.iter().map(|(_, cost)| cost).sum::<u64>() + cost).saturating_sub(bound);
+        let held = self.holds.total(now) + self.peers.iter().map(|peer| peer.holds.total(now)).sum::<u64>();
+        let mut excess = (held + cost).saturating_sub(bound);
+        if excess == 0 {
+            return now;
+        }
+        let mut holds: Vec<_> = self.every_hold(now).collect();
+        holds.sort();
         let mut free_at = now;
         for (until, cost) in holds {
             if excess > 0 {

@@ -1,25 +1,29 @@
 //! Spend that still counts, by the time at which it stops counting.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
-
 use serde::{Deserialize, Serialize};
 
 use crate::time::Time;
 
+/// In order of time. There are a few hundred at most, and every decision sums them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Holds(BTreeMap<Time, u64>);
+pub(super) struct Holds(Vec<(Time, u64)>);
 
 impl Holds {
     pub fn add(&mut self, until: Time, cost: u64) {
-        if cost > 0 {
-            *self.0.entry(until).or_default() += cost;
+        match self.0.binary_search_by_key(&until, |(end, _)| *end) {
+            Ok(index) => self.0[index].1 += cost,
+            Err(index) if cost > 0 => self.0.insert(index, (until, cost)),
+            Err(_) => {}
         }
+    }
+
+    fn ended_by(&self, at: Time) -> usize {
+        self.0.partition_point(|(until, _)| *until <= at)
     }
 
     /// The holds that count at `at`, soonest to end first.
     pub fn after(&self, at: Time) -> impl Iterator<Item = (Time, u64)> + '_ {
-        self.0.range((Bound::Excluded(at), Bound::Unbounded)).map(|(until, cost)| (*until, *cost))
+        self.0[self.ended_by(at)..].iter().copied()
     }
 
     pub fn total(&self, at: Time) -> u64 {
@@ -27,7 +31,7 @@ impl Holds {
     }
 
     pub fn forget_before(&mut self, at: Time) {
-        self.0 = self.0.split_off(&at);
+        self.0.retain(|(until, _)| *until >= at);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,7 +40,7 @@ impl Holds {
 
     /// Gives back up to `amount` of what counts at `at`.
     pub fn release(&mut self, at: Time, mut amount: u64) {
-        for (_, cost) in self.0.range_mut((Bound::Excluded(at), Bound::Unbounded)) {
+        for (_, cost) in self.0.iter_mut().filter(|(until, _)| *until > at) {
             let part = amount.min(*cost);
             (*cost, amount) = (*cost - part, amount - part);
         }
@@ -44,7 +48,7 @@ impl Holds {
 
     /// Moves the end of every hold that counts at `at`.
     pub fn retime(&mut self, at: Time, new_end: impl Fn(Time) -> Time) {
-        for (until, cost) in self.0.split_off(&Time(at.0 + 1)) {
+        for (until, cost) in self.0.split_off(self.ended_by(at)) {
             self.add(new_end(until), cost);
         }
     }

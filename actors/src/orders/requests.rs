@@ -128,6 +128,7 @@ impl Desk {
                 order.fields.iter().fold(request, |request, (name, value)| request.param(name, value));
             let allowance = self.allowance(rest, Some(order)).await?;
             let owner = self.holders.borrow()[holder].owner.clone();
+            rest.expect_call();
             self.scribe.write(JournalWrite::Admit(owner, Some(entry(id, saved, true)), allowance)).await?;
             Ok((request, instrument))
         };

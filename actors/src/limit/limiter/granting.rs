@@ -111,6 +111,10 @@ impl Limiter {
     }
 
     fn next_answer(&mut self, now: Time) -> Option<(u64, Result<(), NotSent>)> {
+        let doomed = |(ticket, call)| Some((ticket, Err(self.hopeless(call, now)?)));
+        if let Some(refusal) = self.queue.most_urgent().find_map(doomed) {
+            return Some(refusal);
+        }
         let mut round = Round {
             reserved: vec![None; self.meters.len()],
             kept: vec![0; self.meters.len()],

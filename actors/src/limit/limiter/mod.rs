@@ -51,6 +51,9 @@ struct StoreLink {
     claims_made: u64,
     asked_at: Option<Time>,
     answered_at: Time,
+    /// Whether a call has ended since the last claim, and when a claim last told of such an end.
+    has_news: bool,
+    reported_at: Time,
     failed: bool,
     remote: bool,
     due: Option<Time>,
@@ -172,9 +175,8 @@ impl Limiter {
         if let Some(refusal) = self.hopeless(&call, now) {
             return Err(refusal);
         }
-        let charges = call.charges.clone();
-        self.queue.push(ticket, call)?;
-        charges.iter().for_each(|charge| self.meters[charge.meter].queued += charge.cost);
+        let call = self.queue.push(ticket, call)?;
+        call.charges.iter().for_each(|charge| self.meters[charge.meter].queued += charge.cost);
         Ok(())
     }
 

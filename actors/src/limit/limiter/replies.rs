@@ -15,10 +15,18 @@ use crate::venue::{Count, Reach, Reading, Throttle};
 pub(super) struct Unjudged {
     meter: usize,
     limit: Arc<str>,
-    left: u64,
+    /// As the header gave it, since the venue may announce another limit before it is judged.
+    count: Count,
     sent: Time,
     alone_at: Option<u64>,
     claims_made: u64,
+}
+
+fn used_and_left(count: Count, max: u64) -> (u64, u64) {
+    match count {
+        Count::Used(used) => (used, max.saturating_sub(used)),
+        Count::Left(left) => (max.saturating_sub(left), left),
+    }
 }
 
 impl Limiter {
@@ -44,7 +52,7 @@ impl Limiter {
                 .for_each(|counter| counter.holds.add(counter.expiry(arrived, at), cost));
         }
         self.pauses.settled(ticket, matches!(outcome, Outcome::Answered { .. }));
-        self.claim_by(now);
+        self.report(now);
         match outcome {
             Outcome::Answered { readings, .. } => {
                 readings.iter().for_each(|reading| self.read(&flight, reading, at))
@@ -69,10 +77,7 @@ impl Limiter {
                 continue;
             };
             let (limit, max, per) = (counter.key.clone(), counter.rule.venue_max, counter.rule.per);
-            let (used, left) = match reading.count {
-                Count::Used(used) => (used, max.saturating_sub(used)),
-                Count::Left(left) => (max.saturating_sub(left), left),
-            };
+            let (used, _) = used_and_left(reading.count, max);
             self.observations.push(Observation::Reading { limit: limit.clone(), used, max, per });
             let window_end =
                 counter.aligned_to(at).map(|clock| clock.window_end(clock.earliest(flight.sent), per));
@@ -85,8 +90,8 @@ impl Limiter {
                 let (route, listed) = (route.clone(), charge.cost);
                 self.observations.push(Observation::Drift { route, listed, charged: listed + extra });
             }
-            let (sent, claims_made) = (flight.sent, self.store.claims_made);
-            self.unjudged.push(Unjudged { meter: charge.meter, limit, left, sent, alone_at, claims_made });
+            let (count, sent, claims_made) = (reading.count, flight.sent, self.store.claims_made);
+            self.unjudged.push(Unjudged { meter: charge.meter, limit, count, sent, alone_at, claims_made });
         }
     }
 
@@ -98,7 +103,8 @@ impl Limiter {
             let Some(counter) = meter.counters.iter_mut().find(|counter| counter.key == reading.limit) else {
                 continue;
             };
-            let amount = counter.correct(reading.left, reading.sent, alone, meter.open, at);
+            let (_, left) = used_and_left(reading.count, counter.rule.venue_max);
+            let amount = counter.correct(left, reading.sent, alone, meter.open, at);
             if amount > 0 {
                 self.observations.push(Observation::Unexplained { limit: reading.limit, amount });
             }
@@ -137,6 +143,7 @@ impl Limiter {
             });
         }
         self.store.durable = true;
+        self.claim_by(at.now);
         let ends = keys.iter().map(|key| self.pauses.impose(key, throttle.ban, throttle.wait, usual, at.now));
         ends.max().unwrap_or(at.now)
     }

@@ -7,7 +7,23 @@ use crate::limit::meter::Meter;
 use crate::limit::{Claim, Settlement, USE_BY};
 use crate::time::Time;
 
+/// The ends of calls are put on record at most this often. Until then the record has them as open, or as credit.
+const REPORT_EVERY: Duration = Duration::from_millis(5);
+
 impl Limiter {
+    /// A call will come shortly. It need not wait for the store if the store is asked now.
+    pub fn handle_expected_call(&mut self, now: Time) {
+        if self.store.asked_at.is_none() && now >= self.store.answered_at + USE_BY / 2 {
+            self.claim_by(now);
+        }
+    }
+
+    /// Puts a call's end on record: at once after a quiet spell, and together with others in a busy one.
+    pub(super) fn report(&mut self, now: Time) {
+        self.claim_by(now.max(self.store.reported_at + REPORT_EVERY));
+        self.store.has_news = true;
+    }
+
     /// The store has answered the last claim, or has failed to.
     pub fn handle_settlement(&mut self, settlement: Option<Settlement>, claim: &Claim, now: Time) {
         (self.store.asked_at, self.store.failed) = (None, settlement.is_none());
@@ -39,6 +55,10 @@ impl Limiter {
         }
     }
 
+    pub fn has_claim_due(&self) -> bool {
+        self.store.due.is_some()
+    }
+
     /// What to put to the store now, if anything. Only one claim is out at a time.
     pub fn poll_claim(&mut self, now: Time) -> Option<Claim> {
         (self.store.asked_at.is_none() && self.store.due.is_some_and(|due| due <= now))
@@ -58,6 +78,9 @@ impl Limiter {
         let (at, processes) = (self.at(now), if leaving { 0 } else { self.processes });
         (self.store.asked_at, self.store.due) = (Some(now), None);
         self.store.claims_made += 1;
+        if std::mem::take(&mut self.store.has_news) {
+            self.store.reported_at = now;
+        }
         let mut bids = Vec::new();
         for Meter { counters, open, queued, .. } in &mut self.meters {
             bids.extend(

@@ -164,6 +164,48 @@ fn a_download_that_begins_late_in_a_window_does_not_spend_it_at_once() {
 }
 
 #[test]
+fn a_call_that_a_ban_makes_hopeless_is_refused_at_once_even_behind_a_patient_one() {
+    let mut world = ten_a_second(Model::Sliding, 0.9, 1);
+    world.add(Load::backlog("a", 100, ONE));
+    world.run(secs(1));
+    let hasty = world.add(Load { deadline: secs(60), ..Load::steady("a", secs(999), ONE) });
+    world.venue.banned_until = world.now + secs(120);
+    world.run(secs(3));
+    let answer = world.answers.iter().find(|answer| answer.load == hasty).expect("it still waits");
+    assert!(
+        matches!(answer.result, Err(NotSent::Deadline { retry_in }) if retry_in > secs(100)),
+        "{answer:?}"
+    );
+}
+
+#[test]
+fn a_header_that_came_just_before_a_higher_limit_is_not_taken_for_a_neighbour() {
+    // The announcement falls at every moment around the first reply, so also between it and the store's answer.
+    for micros in (0..3000).step_by(50) {
+        let mut world = weight_a_minute(1000);
+        world.delay = 1..=1;
+        world.run(secs(1));
+        world.add(Load::steady("a", secs(999), &[("weight", 1)]));
+        world.run(ms(1) + ms(micros) / 1000);
+        world.announce(0, 1_000_000);
+        world.run(ms(10));
+        let orders =
+            world.add(Load { lane: Lane::Order, ..Load::steady("a", secs(999), &[("weight", 5000)]) });
+        world.run(secs(1));
+        assert_eq!(world.admitted(orders, START), 1, "announced after {micros} us");
+    }
+}
+
+#[test]
+fn a_busy_venue_shares_one_write_to_the_store_among_many_calls() {
+    let mut world = World::new(7, vec![Window::aligned("calls", 100_000_000, secs(60))], 0.9, 1);
+    let load = world.add(Load::steady("a", ms(1) / 10, ONE));
+    world.delay = 1..=2;
+    world.run(ms(300));
+    assert!(world.admitted(load, START) > 2_500 && world.store_writes < 100, "{} writes", world.store_writes);
+}
+
+#[test]
 fn a_full_queue_never_refuses_a_cancel() {
     let mut limiter = Limiter::new(&profile(&[], 0.9), &[], START);
     let mut ask = |ticket, lane| {

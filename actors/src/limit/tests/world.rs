@@ -16,7 +16,7 @@ use crate::limit::{Call, Caller, Claim, Lane, Limiter, Outcome, Settlement, exch
 use crate::profile::{Price, Profile};
 use crate::store::Transaction;
 use crate::time::{Time, VenueClock};
-use crate::venue::{Count, Reach, Reading, Throttle};
+use crate::venue::{Announced, Count, Reach, Reading, Throttle};
 
 pub const START: Time = Time(1_800_000_000_000_000);
 pub const TIMEOUT: Duration = secs(1);
@@ -194,6 +194,14 @@ impl World {
         let stamp = Timestamp::from_microsecond(self.now.0 + self.venue.offset).unwrap();
         let measured = VenueClock::measure(self.now - ms(5), self.now + ms(5), stamp, ms(1));
         self.processes[process].limiter.handle_clock(measured, self.now);
+    }
+
+    /// The venue's first window has this limit from now on, and the process hears of that.
+    pub fn announce(&mut self, process: usize, max: u64) {
+        let window = &mut self.venue.windows[0];
+        (window.max, window.enforced) = (max, max);
+        let announced = Announced { unit: window.unit.into(), max, per: window.per };
+        self.processes[process].limiter.handle_announced(vec![announced], self.now);
     }
 
     pub fn add(&mut self, load: Load) -> usize {

@@ -1,9 +1,12 @@
 //! The one way out for REST calls and dials: permit, sign, send, classify, settle.
 
+mod merging;
+mod settling;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::future::pending;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,22 +14,22 @@ use actix::Addr;
 use awc::BoxedSocket;
 use bytes::BytesMut;
 use futures_util::FutureExt;
-use futures_util::future::{LocalBoxFuture, Shared};
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::backoff::doubling;
 use crate::credential::{Credential, Grant, Ledger};
-use crate::error::{CallError, NotSent, Refusal, readable};
+use crate::error::{CallError, NotSent};
 use crate::hub::{KeySetup, VenueSetup};
 use crate::limit::{Call, Caller, Lane, Outcome};
 use crate::profile::{Action, Price};
-use crate::request::{Request, Response, Wire, excerpt};
+use crate::request::{Request, Response, Wire};
 use crate::telemetry::{CallTally, Reporter};
 use crate::time::Time;
-use crate::transport::{Failure, Transport};
-use crate::venue::{Protocol, Token, Verdict};
+use crate::transport::Transport;
+use crate::venue::{Protocol, Token};
 
 const READ_ATTEMPTS: u32 = 3;
 const READ_DEADLINE: Duration = Duration::from_secs(60);
@@ -49,10 +52,7 @@ impl From<NotSent> for Setback {
     }
 }
 
-type Flight = Shared<LocalBoxFuture<'static, Result<Response, Setback>>>;
-/// Identical reads that still wait, and the channel on which the first with a permit takes them along.
-type Party = watch::Sender<Option<Flight>>;
-type PartyKey = (Option<&'static str>, Request);
+type Flight = LocalBoxFuture<'static, Result<Response, Setback>>;
 
 pub(crate) struct Pipeline {
     pub setup: Arc<VenueSetup>,
@@ -66,7 +66,7 @@ pub(crate) struct Pipeline {
     pub store: crate::store::Worker<dyn crate::store::Store>,
     pub tokens: crate::token::Tokens,
     pub trunks: crate::connection::Trunks,
-    pub parties: RefCell<HashMap<PartyKey, Weak<Party>>>,
+    pub parties: merging::Parties,
     pub reporter: Reporter,
     pub tally: RefCell<CallTally>,
 }
@@ -200,6 +200,12 @@ impl Rest {
         }
     }
 
+    /// A call is about to ask for a permit, so the store is read meanwhile if it would have to be then.
+    pub(crate) fn expect_call(&self) {
+        self.pipeline.ledger.limiter.borrow_mut().handle_expected_call(self.now());
+        self.pipeline.ledger.pump();
+    }
+
     pub(crate) async fn acquire(&self, call: &Call) -> Result<Grant, NotSent> {
         let (ledger, asked) = (&self.pipeline.ledger, self.now());
         let grant = ledger.acquire(&self.pipeline.credentials[&call.account], call).await?;
@@ -231,34 +237,6 @@ impl Rest {
             grant = self.clearance(call) => grant,
         }?;
         self.launch(request, signed, grant).await.map_err(|setback| setback.error)
-    }
-
-    /// Each of several identical reads keeps its own place and deadline. The first to get a permit takes
-    /// the others along, and whoever asks after that starts a new party.
-    pub(crate) async fn read(
-        &self,
-        request: &Request,
-        signed: bool,
-        call: &Call,
-    ) -> Result<Response, Setback> {
-        let key_name = self.key.as_ref().filter(|_| signed).map(|key| key.name);
-        let seat = Seat::take(
-            &self.pipeline,
-            (key_name, Request { deadline: None, background: false, ..request.clone() }),
-        );
-        let mut taken_along = seat.party.subscribe();
-        let flight = tokio::select! {
-            biased;
-            Ok(()) = taken_along.changed() => taken_along.borrow().clone(),
-            grant = self.clearance(call) => {
-                let grant = grant.map_err(|error| Setback { error, ..NotSent::Stopped.into() })?;
-                let flight = self.launch(request.clone(), signed, grant);
-                self.pipeline.parties.borrow_mut().remove(&seat.key);
-                seat.party.send_replace(Some(flight.clone()));
-                Some(flight)
-            }
-        };
-        flight.ok_or(NotSent::Stopped)?.await
     }
 
     /// The call runs detached, so that it is settled even if its caller goes away.
@@ -293,7 +271,7 @@ impl Rest {
                 reply: None,
             })
         };
-        flight.map(move |result| result.unwrap_or_else(interrupted)).boxed_local().shared()
+        flight.map(move |result| result.unwrap_or_else(interrupted)).boxed_local()
     }
 
     /// Opens the public socket, or the account's if this has a key. `token` is for a key that has a login.
@@ -326,126 +304,6 @@ impl Rest {
                 Ok((socket, unread, protocol))
             }
             Err(failure) => Err(self.pipeline.fail(grant, failure, "the handshake").error),
-        }
-    }
-}
-
-impl Pipeline {
-    fn conclude(&self, grant: Grant, outcome: &Outcome) -> Duration {
-        self.tally.borrow_mut().count(outcome);
-        grant.settle(outcome)
-    }
-
-    pub fn fail(&self, grant: Grant, failure: Failure, what: &str) -> Setback {
-        let (outcome, error) = match failure {
-            Failure::NotSent(cause) => (Outcome::NotSent, NotSent::Unreachable(cause).into()),
-            Failure::MaybeSent(cause) => (Outcome::Lost, CallError::Unknown(cause)),
-            Failure::Refused(response) => {
-                let error = CallError::BadReply(format!("HTTP {} instead of an upgrade", response.status()));
-                return self.settle(grant, response, what, &[]).err().unwrap_or(Setback {
-                    error,
-                    passing: true,
-                    reply: None,
-                });
-            }
-        };
-        self.conclude(grant, &outcome);
-        Setback { error, passing: true, reply: None }
-    }
-
-    /// Classifies a reply, and tells the ledger what it cost.
-    pub fn settle(
-        &self,
-        grant: Grant,
-        response: Response,
-        what: &str,
-        secrets: &[String],
-    ) -> Result<Response, Setback> {
-        self.settle_for(false, grant, response, what, secrets)
-    }
-
-    fn settle_for(
-        &self,
-        guest: bool,
-        grant: Grant,
-        response: Response,
-        what: &str,
-        secrets: &[String],
-    ) -> Result<Response, Setback> {
-        let (venue, status) = (self.setup.name, response.status());
-        let verdict = self.setup.venue.classify(&response, self.ledger.venue_time());
-        if let Some(date) = self.setup.profile.orders_without_ids.then(|| response.date()).flatten() {
-            self.clock_lead.set(date.duration_since(Timestamp::now()));
-        }
-        let clean = |refusal: Refusal| {
-            let message =
-                secrets.iter().fold(refusal.message, |text, secret| text.replace(secret, "[hidden]"));
-            Refusal {
-                message: excerpt(&message),
-                code: excerpt(&refusal.code).escape_debug().to_string(),
-                ..refusal
-            }
-        };
-        let setback =
-            |error, passing| Err(Setback { error, passing, reply: Some(Box::new(response.clone())) });
-        let mut readings = self.setup.venue.readings(&response);
-        // A guest's count may be another account's, so it must not lower the one that it shares with ours.
-        let can_fall = |unit: &str| self.setup.profile.limits.get(unit).is_some_and(|limit| limit.can_fall);
-        readings.retain(|reading| !(guest && reading.unit.is_some_and(can_fall)));
-        let result = match verdict {
-            Verdict::Throttled(mut throttle) => {
-                let header = response.header("retry-after").and_then(|value| value.trim().parse().ok());
-                throttle.wait =
-                    header.filter(|seconds| *seconds > 0).map(Duration::from_secs).or(throttle.wait);
-                let ban = throttle.ban;
-                let retry_in = self.conclude(grant, &Outcome::Throttled(throttle));
-                let wait = readable(retry_in);
-                if ban {
-                    tracing::error!(event = "ban", venue, status, call = what, %wait, "banned: nothing is sent until it ends");
-                } else {
-                    tracing::warn!(event = "throttle", venue, status, call = what, %wait, "throttled: pausing that scope");
-                }
-                return setback(CallError::Throttled { status, retry_in }, true);
-            }
-            Verdict::Success => Ok(response),
-            Verdict::Rejected(refusal) => setback(CallError::Rejected(clean(refusal)), false),
-            Verdict::TryAgain(refusal) => setback(CallError::Rejected(clean(refusal)), true),
-            Verdict::ClockSkew(refusal) => {
-                self.clock_doubted.notify_one();
-                setback(CallError::Rejected(clean(refusal)), true)
-            }
-            Verdict::BadToken(refusal) => {
-                self.reject_token(secrets);
-                setback(CallError::Rejected(clean(refusal)), true)
-            }
-            Verdict::BadCredential(refusal) => setback(CallError::BadCredential(clean(refusal)), false),
-            Verdict::Uncertain(refusal) => setback(CallError::Unknown(clean(refusal).to_string()), true),
-        };
-        self.conclude(grant, &Outcome::Answered { success: result.is_ok(), readings });
-        result
-    }
-}
-
-/// A read's membership of its party. The last to leave takes the party off the list.
-struct Seat<'a> {
-    pipeline: &'a Pipeline,
-    key: PartyKey,
-    party: Rc<Party>,
-}
-
-impl<'a> Seat<'a> {
-    fn take(pipeline: &'a Pipeline, key: PartyKey) -> Seat<'a> {
-        let mut parties = pipeline.parties.borrow_mut();
-        let party = parties.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        parties.insert(key.clone(), Rc::downgrade(&party));
-        Seat { pipeline, key, party }
-    }
-}
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        if Rc::strong_count(&self.party) == 1 && self.party.borrow().is_none() {
-            self.pipeline.parties.borrow_mut().remove(&self.key);
         }
     }
 }
