@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use jiff::fmt::temporal::DateTimePrinter;
+
 use super::Outcome;
-use crate::{Balance, Event, Levels, Order};
+use crate::{Balance, Decimal, Event, Levels, Order, Timestamp};
 
 const BOOK_LEVELS: usize = 10;
 
@@ -37,6 +39,8 @@ impl Lines {
         self.text.len() >= 32 << 10
     }
 
+    /// Inlined, a constant part is copied without a call.
+    #[inline(always)]
     fn push(&mut self, parts: &[&str]) -> &mut Lines {
         parts.iter().for_each(|part| self.text.extend_from_slice(part.as_bytes()));
         self
@@ -74,17 +78,55 @@ impl Lines {
         }
     }
 
-    /// A field that only programs need.
-    fn detail(&mut self, name: &str, value: Option<impl Display>) -> &mut Lines {
-        self.field_if(name, value.filter(|_| self.json))
+    /// Digits need no escaping, and `Display` takes several times as long to find them.
+    fn digits(&mut self, figure: Decimal) -> &mut Lines {
+        const ZEROS: &str = "0000000000000000000000000000";
+        let (mut buffer, scale) = (itoa::Buffer::new(), figure.scale() as usize);
+        let digits = buffer.format(figure.mantissa().unsigned_abs());
+        let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+        self.push(&[
+            if figure.is_sign_negative() { "-" } else { "" },
+            if whole.is_empty() { "0" } else { whole },
+        ]);
+        if scale == 0 { self } else { self.push(&[".", &ZEROS[..scale - fraction.len()], fraction]) }
+    }
+
+    fn figure(&mut self, name: &str, figure: Decimal) -> &mut Lines {
+        match self.json {
+            true => self.push(&[",\"", name, "\":\""]).digits(figure).push(&["\""]),
+            false => self.push(&[" ", name, "="]).digits(figure),
+        }
+    }
+
+    fn time(&mut self, name: &str, time: Timestamp) -> &mut Lines {
+        if !self.json {
+            return self.word(name, time);
+        }
+        let _ = DateTimePrinter::new().print_timestamp(&time, &mut self.push(&[",\"", name, "\":\""]).text);
+        self.push(&["\""])
+    }
+
+    /// A time that only programs need.
+    fn time_detail(&mut self, name: &str, time: Option<Timestamp>) -> &mut Lines {
+        match time {
+            Some(time) if self.json => self.time(name, time),
+            _ => self,
+        }
+    }
+
+    fn sequence(&mut self, sequence: u64) -> &mut Lines {
+        if self.json { self.figure("sequence", sequence.into()) } else { self }
     }
 
     fn levels(&mut self, name: &str, levels: &Levels) -> &mut Lines {
         let best = levels.iter().take(BOOK_LEVELS);
         if self.json {
-            let pairs: Vec<_> =
-                best.map(|level| format!("[\"{}\",\"{}\"]", level.price, level.size)).collect();
-            return self.push(&[",\"", name, "\":[", &pairs.join(","), "]"]);
+            self.push(&[",\"", name, "\":["]);
+            for (index, level) in best.enumerate() {
+                self.push(&[if index == 0 { "[\"" } else { ",[\"" }]).digits(level.price);
+                self.push(&["\",\""]).digits(level.size).push(&["\"]"]);
+            }
+            return self.push(&["]"]);
         }
         let pairs: Vec<_> =
             best.map(|level| format!("{}x{}", level.price.normalize(), level.size.normalize())).collect();
@@ -94,39 +136,39 @@ impl Lines {
     pub fn event(&mut self, event: &Event) {
         match event {
             Event::Trade(trade) => {
-                (self.begin("trade", trade.venue).word("symbol", trade.symbol).field("id", trade.id))
-                    .field("price", trade.price)
-                    .field("size", trade.size)
+                (self.begin("trade", trade.venue).word("symbol", trade.symbol).figure("id", trade.id.into()))
+                    .figure("price", trade.price)
+                    .figure("size", trade.size)
                     .word("side", trade.side)
                     .word("source", trade.source)
-                    .word("time", trade.time)
-                    .detail("received", Some(trade.received))
+                    .time("time", trade.time)
+                    .time_detail("received", Some(trade.received))
             }
             Event::Quote(quote) => (self.begin("quote", quote.venue).word("symbol", quote.symbol))
-                .field("bid", quote.bid)
-                .field("bid_size", quote.bid_size)
-                .field("ask", quote.ask)
-                .field("ask_size", quote.ask_size)
+                .figure("bid", quote.bid)
+                .figure("bid_size", quote.bid_size)
+                .figure("ask", quote.ask)
+                .figure("ask_size", quote.ask_size)
                 .word("source", quote.source)
-                .detail("sequence", Some(quote.sequence))
-                .detail("time", quote.time)
-                .detail("received", Some(quote.received)),
+                .sequence(quote.sequence)
+                .time_detail("time", quote.time)
+                .time_detail("received", Some(quote.received)),
             Event::Book(book) => (self.begin("book", book.venue).word("symbol", book.symbol))
                 .levels("bids", &book.bids)
                 .levels("asks", &book.asks)
                 .word("source", book.source)
-                .detail("sequence", Some(book.sequence))
-                .detail("time", book.time)
-                .detail("received", Some(book.received)),
+                .sequence(book.sequence)
+                .time_detail("time", book.time)
+                .time_detail("received", Some(book.received)),
             Event::Ticker(ticker) => (self.begin("ticker", ticker.venue).word("symbol", ticker.symbol))
-                .field("last", ticker.last)
-                .field("open", ticker.open)
-                .field("high", ticker.high)
-                .field("low", ticker.low)
-                .field("volume", ticker.volume)
+                .figure("last", ticker.last)
+                .figure("open", ticker.open)
+                .figure("high", ticker.high)
+                .figure("low", ticker.low)
+                .figure("volume", ticker.volume)
                 .word("source", ticker.source)
-                .word("time", ticker.time)
-                .detail("received", Some(ticker.received)),
+                .time("time", ticker.time)
+                .time_detail("received", Some(ticker.received)),
             Event::Candle(candle) => {
                 let closed = match (self.json, candle.closed) {
                     (true, true) => ",\"closed\":true",
@@ -138,15 +180,15 @@ impl Lines {
                     .begin("candle", candle.venue)
                     .word("symbol", candle.symbol)
                     .word("interval", candle.interval))
-                .word("start", candle.start)
-                .field("open", candle.open)
-                .field("high", candle.high)
-                .field("low", candle.low)
-                .field("close", candle.close)
-                .field("volume", candle.volume)
+                .time("start", candle.start)
+                .figure("open", candle.open)
+                .figure("high", candle.high)
+                .figure("low", candle.low)
+                .figure("close", candle.close)
+                .figure("volume", candle.volume)
                 .push(&[closed])
                 .word("source", candle.source)
-                .detail("received", Some(candle.received))
+                .time_detail("received", Some(candle.received))
             }
             Event::Feed(change) => (self.begin("feed", change.venue).word("state", change.state))
                 .word("symbol", change.symbol)
@@ -154,7 +196,7 @@ impl Lines {
                 .field_if("error", change.error.as_ref()),
             Event::Raw(raw) => (self.begin("raw", raw.venue).word("symbol", raw.symbol))
                 .field("data", String::from_utf8_lossy(&raw.data))
-                .detail("received", Some(raw.received)),
+                .time_detail("received", Some(raw.received)),
             Event::Gap(gap) => {
                 self.begin("gap", gap.venue).word("symbol", gap.symbol).word("channel", gap.channel)
             }
@@ -189,5 +231,27 @@ impl Lines {
 
     pub fn cancelled(&mut self, venue: &str, count: usize) {
         self.begin("cancelled", venue).field("count", count).end();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn figures_and_times_are_written_as_display_writes_them(
+            mantissa in any::<i128>(),
+            dropped_bits in 33..128,
+            scale in 0..=Decimal::MAX_SCALE,
+            micros in 0..1_i64 << 52,
+        ) {
+            let figure = Decimal::from_i128_with_scale(mantissa >> dropped_bits, scale);
+            let (time, mut lines) = (Timestamp::from_microsecond(micros).unwrap(), Lines::new(true));
+            lines.figure("a", figure).time("b", time);
+            prop_assert_eq!(String::from_utf8(lines.text).unwrap(), format!(r#","a":"{figure}","b":"{time}""#));
+        }
     }
 }

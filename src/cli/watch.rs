@@ -1,11 +1,16 @@
 //! `moorline watch`.
 
 use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use super::output::Lines;
 use super::{Failure, Outcome, SettingsFile};
 use crate::signals::Signals;
-use crate::{Channel, Event};
+use crate::{Channel, Event, Events};
+
+const LAST_LINES_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(super) struct Watch {
@@ -30,33 +35,43 @@ impl Watch {
             return Err(Failure::Other("name at least one symbol, such as BTCUSDT or KRW-BTC".into()));
         }
         let running = file.start(&self.venue)?;
-        let (client, mut events) = running.client("(watch)");
+        let (client, events) = running.client("(watch)");
         match self.channel {
             Channel::Candles(interval) => {
                 client.subscribe_candles(&self.venue, interval, &self.symbols, self.warm_up)
             }
             channel => client.subscribe(&self.venue, channel, &self.symbols),
         }
-        let mut lines = Lines::new(self.json);
-        loop {
-            let mut next = tokio::select! {
-                biased;
-                () = signals.next() => return Ok(ExitCode::SUCCESS),
-                event = events.recv() => Some(event.ok_or_else(|| Failure::Other("the runtime has stopped".into()))?),
-            };
-            while let Some(event) = next {
-                lines.event(&event);
-                if let Event::Feed(change) = &event
-                    && let Some(error) = &change.error
-                {
-                    lines.flush()?;
-                    return Err(error.clone().into());
-                }
-                next = if lines.is_full() { None } else { events.try_recv() };
-            }
-            lines.flush()?;
-            // Under a flood there is always an event ready, and a signal must still be noticed.
-            tokio::task::yield_now().await;
+        // A write blocks for as long as its reader does not read, and a signal must still be noticed.
+        let ((report, mut printed), lines) = (oneshot::channel(), Lines::new(self.json));
+        std::thread::spawn(move || drop(report.send(print(events, lines))));
+        tokio::select! {
+            biased;
+            () = signals.next() => {}
+            outcome = &mut printed => return outcome.unwrap_or(Ok(ExitCode::FAILURE)),
         }
+        running.stop();
+        let _ = tokio::time::timeout(LAST_LINES_WITHIN, printed).await;
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Prints until the runtime stops, the feed fails or the output is closed.
+fn print(mut events: Events, mut lines: Lines) -> Outcome {
+    let waiter = tokio::runtime::Builder::new_current_thread().build()?;
+    while let Some(first) = waiter.block_on(events.recv()) {
+        let mut next = Some(first);
+        while let Some(event) = next {
+            lines.event(&event);
+            if let Event::Feed(change) = &event
+                && let Some(error) = &change.error
+            {
+                lines.flush()?;
+                return Err(error.clone().into());
+            }
+            next = if lines.is_full() { None } else { events.try_recv() };
+        }
+        lines.flush()?;
+    }
+    Err(Failure::Other("the runtime has stopped".into()))
 }

@@ -4,6 +4,8 @@ mod commands;
 mod docs;
 mod inline;
 mod pipeline;
+#[cfg(unix)]
+mod pipes;
 mod settings;
 mod strategies;
 mod supervision;
