@@ -51,11 +51,11 @@ pub(crate) enum Denied {
 #[cfg(any(feature = "gateway", feature = "dashboard"))]
 impl<'a> Visitor<'a> {
     /// `token` is the one from the path, if there was one. See [`take_prefix`].
-    pub fn of(request: &'a actix_web::HttpRequest, token: Option<&'a str>) -> Visitor<'a> {
+    pub fn of(request: &'a actix_web::dev::RequestHead, token: Option<&'a str>) -> Visitor<'a> {
         // A header that is not text must fail its check, not pass as absent.
         let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or(""));
         Visitor {
-            peer: request.peer_addr().map(|peer| peer.ip()),
+            peer: request.peer_addr.map(|peer| peer.ip()),
             host: header("host"),
             origin: header("origin"),
             fetch_site: header("sec-fetch-site"),

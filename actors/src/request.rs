@@ -206,8 +206,8 @@ impl Wire {
 #[derive(Debug, Clone)]
 pub struct Response {
     status: u16,
-    headers: HeaderMap,
-    body: Bytes,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
     /// When the call left, and when the head of its reply came.
     pub(crate) span: (Time, Time),
 }

@@ -69,7 +69,7 @@ pub(crate) fn start(hub: &mut Hub, address: SocketAddr, access: Access) -> Optio
 
 fn answer(request: &HttpRequest, access: &Access, monitor: &Monitor) -> HttpResponse {
     let (token, path) = take_prefix(request.path(), "token");
-    if let Err(denied) = access.check(&Visitor::of(request, token)) {
+    if let Err(denied) = access.check(&Visitor::of(request.head(), token)) {
         return HttpResponse::Forbidden().content_type(TEXT).body(format!("{denied}\n"));
     }
     if ![Method::GET, Method::HEAD].contains(request.method()) {

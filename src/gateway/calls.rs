@@ -1,4 +1,4 @@
-//! A bot's REST call, from its arrival to its answer. This runs on the venue's thread.
+//! A bot's REST call, from its arrival to its answer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,8 +24,8 @@ impl Gate {
         if may_repeat(action) { self.settings.read_wait } else { self.settings.order_wait }
     }
 
-    pub(super) async fn answer(&self, passage: Passage, badge: Badge, call: Incoming) -> Reply {
-        if let Some(reply) = self.front.attend(&call, &passage).await {
+    pub(super) async fn answer(&self, passage: &Passage, badge: Badge, call: Incoming) -> Reply {
+        if let Some(reply) = self.front.attend(&call, passage).await {
             return reply;
         }
         let now = passage.venue_time();
@@ -38,20 +38,20 @@ impl Gate {
         let caller = self.names.of(&badge, &proof);
         let is_public = reads && !price.signed && price.route.is_some();
         let is_plain = call.body.is_empty() && call.headers.iter().all(|(name, _)| *name == "content-type");
-        let as_it_came = Sending::AsItCame(call.wire());
+        let as_it_came = || Sending::AsItCame(call.wire());
         let (key, sending) = match proof {
             Proof::None if price.signed => {
                 return self.refuse(Snag::Unproven, "this call needs a key, and has none");
             }
             Proof::Named(_) if !reads => return self.refuse(Snag::Unproven, "this call is not signed"),
             Proof::None if is_plain && reads => (None, Sending::Shared),
-            Proof::None => (None, as_it_came),
-            Proof::Foreign(_) => (Some(Arc::new(KeySetup::guest())), as_it_came),
+            Proof::None => (None, as_it_came()),
+            Proof::Foreign(_) => (Some(Arc::new(KeySetup::guest())), as_it_came()),
             Proof::LoggedIn(key) => (Some(key), Sending::Signed(Box::new(|wire| wire))),
             Proof::Renewable(key) if reads && !is_public => {
                 (Some(key), Sending::Signed(Box::new(move |wire| keep_options(wire, &call))))
             }
-            Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key) => (Some(key), as_it_came),
+            Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key) => (Some(key), as_it_came()),
         };
         let mut wait = self.wait_for(action);
         if let (Some(lapses), Sending::AsItCame(_)) = (lapses, &sending) {

@@ -5,13 +5,14 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix_http::header::HeaderMap;
 use actix_web::web::Bytes;
 use async_trait::async_trait;
 use jiff::Timestamp;
+use moorline_actors::Request;
 use moorline_actors::hub::{KeySetup, VenueSetup};
-use moorline_actors::relay::{Passage, Wish};
+use moorline_actors::relay::{Answer, Passage, Wish};
 use moorline_actors::venue::{Key, Wire};
-use moorline_actors::{Request, Response};
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use url::form_urlencoded;
@@ -186,24 +187,26 @@ pub(crate) fn find_key<K: Key>(
 #[derive(Debug)]
 pub(crate) struct Reply {
     pub status: u16,
-    pub headers: Vec<(String, String)>,
+    pub headers: HeaderMap,
     pub body: Bytes,
 }
 
 impl Reply {
     pub fn json(status: u16, body: serde_json::Value) -> Reply {
-        Reply { status, headers: Vec::new(), body: body.to_string().into() }
+        Reply { status, headers: HeaderMap::new(), body: body.to_string().into() }
             .header("content-type", "application/json;charset=UTF-8")
     }
 
     pub fn header(mut self, name: &str, value: impl Display) -> Reply {
-        self.headers.push((name.to_owned(), value.to_string()));
+        if let (Ok(name), Ok(value)) = (name.parse(), value.to_string().parse()) {
+            self.headers.insert(name, value);
+        }
         self
     }
 }
 
-impl From<Response> for Reply {
-    fn from(response: Response) -> Reply {
+impl From<Answer> for Reply {
+    fn from(Answer { status, mut headers, body }: Answer) -> Reply {
         // These describe the venue's connection to us, and the body as it was before it was unpacked.
         const OURS: [&str; 8] = [
             "connection",
@@ -215,14 +218,13 @@ impl From<Response> for Reply {
             "content-length",
             "content-encoding",
         ];
-        let headers = response.headers().filter(|(name, _)| !OURS.contains(name));
-        let headers = headers.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Reply { status: response.status(), headers, body: Bytes::copy_from_slice(response.body()) }
+        headers.retain(|name, _| !OURS.contains(&name.as_str()));
+        Reply { status, headers, body }
     }
 }
 
 /// The venue's side of one bot's socket.
-pub(crate) trait Conversation {
+pub(crate) trait Conversation: Send {
     /// What the handshake itself asked for.
     fn begin(&mut self) -> Vec<Step> {
         Vec::new()

@@ -1,10 +1,12 @@
 //! Answers other bots as the venue itself would, inside the same limits as the strategies.
 
 mod calls;
+mod frames;
 pub(crate) mod front;
 mod http;
 pub(crate) mod names;
 mod permits;
+mod ports;
 mod sockets;
 
 use std::collections::HashMap;
@@ -22,8 +24,8 @@ use tokio::sync::watch;
 
 pub(crate) use self::calls::come_back_in;
 use self::front::Front;
-use self::http::Door;
 use self::names::Names;
+use self::ports::Door;
 use crate::access::Access;
 use crate::error::Error;
 
@@ -78,8 +80,8 @@ fn failure(settings: &GatewaySettings, address: SocketAddr, cause: io::Error) ->
 impl Bound {
     /// This comes before anything else starts, so that a port in use costs the venue nothing.
     pub fn open(settings: GatewaySettings) -> Result<Bound, Error> {
-        // A connection takes two descriptors, and the usual allowance is 1,024.
-        let _ = rlimit::increase_nofile_limit(8 * http::MOST_CONNECTIONS as u64);
+        // The usual allowance of descriptors is 1,024, and there may be several venues.
+        let _ = rlimit::increase_nofile_limit(8 * ports::MOST_CONNECTIONS as u64);
         let open = |(address, bot): &(SocketAddr, Option<String>)| {
             Door::open(*address, bot.clone()).map_err(|cause| failure(&settings, *address, cause))
         };
@@ -117,19 +119,22 @@ impl Bound {
 
 impl Gate {
     async fn run(self: Arc<Self>, doors: Vec<Door>, report: mpsc::Sender<io::Result<()>>) {
-        let server = match http::serve(self.clone(), doors) {
-            Ok(server) => server,
-            Err(error) => return drop(report.send(Err(error))),
+        let (gate, sockets) = (self.clone(), actix_rt::Arbiter::current());
+        let server = self.relay.run(async move |passage| match ports::serve(gate, passage, sockets, doors) {
+            Ok(server) => drop((report.send(Ok(())), server.await)),
+            Err(error) => drop(report.send(Err(error))),
+        });
+        let stop = async {
+            let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
+            let _ = tokio::time::timeout(WRITES_PATIENCE, self.writes.closed()).await;
+            self.relay.close().await;
+            // The last answers and close frames are on their way out.
+            tokio::time::sleep(Duration::from_millis(50)).await;
         };
-        let (handle, server) = (server.handle(), actix_rt::spawn(server));
-        let _ = report.send(Ok(()));
-        let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
-        let _ = tokio::time::timeout(WRITES_PATIENCE, self.writes.closed()).await;
-        self.relay.close().await;
-        // The last answers and close frames are on their way out.
-        tokio::time::sleep(Duration::from_millis(50)).await;
-        handle.stop(false).await;
-        let _ = server.await;
+        tokio::select! {
+            _ = server => {}
+            () = stop => {}
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moorline_actors::hub::KeySetup;
-use moorline_actors::relay::Forward;
+use moorline_actors::relay::{Forward, Passage};
 use moorline_actors::{CallError, NotSent, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -46,10 +46,10 @@ fn error(status: u16, why: impl std::fmt::Display) -> Reply {
 }
 
 impl Gate {
-    pub(super) async fn permits(self: Arc<Self>, badge: Badge, call: Incoming) -> Reply {
+    pub(super) async fn permits(self: &Arc<Self>, passage: &Passage, badge: Badge, call: Incoming) -> Reply {
         let id = call.path.strip_prefix(PATH).and_then(|rest| rest.strip_prefix('/'));
         let result = match (call.method.as_str(), id) {
-            ("POST", None) if call.path == PATH => self.grant(badge, &call.body).await,
+            ("POST", None) if call.path == PATH => self.grant(passage, badge, &call.body).await,
             ("POST", Some(id)) => self.close(id, Some(&call.body)),
             ("DELETE", Some(id)) => self.close(id, None),
             _ => Err(error(404, format_args!("POST to {PATH} to ask for a permit"))),
@@ -68,7 +68,7 @@ impl Gate {
         }
     }
 
-    async fn grant(self: Arc<Self>, badge: Badge, body: &str) -> Result<Reply, Reply> {
+    async fn grant(self: &Arc<Self>, passage: &Passage, badge: Badge, body: &str) -> Result<Reply, Reply> {
         let ask: Ask = serde_json::from_str(body).map_err(|problem| error(400, problem))?;
         let method = ask.method.to_ascii_uppercase();
         if !super::http::METHODS.contains(&method.as_str()) {
@@ -82,16 +82,16 @@ impl Gate {
         let longest = self.wait_for(profile.price(&request).action);
         let request = request.deadline(ask.wait_ms.map_or(longest, Duration::from_millis).min(longest));
         let forward = Forward { caller: self.names.of(&badge, &Proof::None), key: Some(key), request };
-        let granted = self.relay.run(async move |passage| passage.permit(forward).await).await;
-        let permit = granted.unwrap_or(Err(NotSent::Stopped.into())).map_err(|cause| refuse(&cause))?;
+        let permit = passage.permit(forward).await.map_err(|cause| refuse(&cause))?;
 
         // The limiter bounds how many are out at once, and counts one that is dropped as a lost reply.
         let (id, lifetime) = (uuid::Uuid::new_v4().to_string(), 2 * profile.timeout);
         self.permits.lock().insert(id.clone(), permit);
         let reply = Reply::json(200, json!({ "permit": id, "expires_in_ms": lifetime.as_millis() }));
+        let gate = self.clone();
         actix_rt::spawn(async move {
             tokio::time::sleep(lifetime).await;
-            self.permits.lock().remove(&id);
+            gate.permits.lock().remove(&id);
         });
         Ok(reply)
     }

@@ -1,35 +1,26 @@
 //! One bot's WebSocket: carries out its conversation's steps, and passes on what its subscriptions bring.
 
 use std::collections::{HashSet, VecDeque};
-use std::net::Shutdown;
-use std::rc::Rc;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix_web::web::{Bytes, Payload};
-use actix_web::{HttpRequest, HttpResponse};
-use actix_ws::{AggregatedMessage, AggregatedMessageStream, CloseCode, CloseReason, Session};
+use actix_http::ws::OpCode;
 use jiff::Timestamp;
 use moorline_actors::relay::{Delivery, Listener};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Gate;
-use super::front::{Conversation, Incoming, Reply, Snag, Step};
-use super::http::{LARGEST_MESSAGE, Plug};
+use super::frames::{Ending, Heard, Socket};
+use super::front::{Conversation, Step};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
-/// A bot that takes nothing off its socket for this long is closed.
-const WRITE_WITHIN: Duration = Duration::from_secs(10);
-const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 /// How many answers may await the venue's confirmation.
 const MOST_OWED: usize = 4096;
 
-/// Why a socket ends. `None` if the bot has closed it.
-type Ending = Option<String>;
-
 struct Bot {
     gate: Arc<Gate>,
-    session: Session,
+    socket: Socket,
     conversation: Box<dyn Conversation>,
     listener: Listener,
     joined: HashSet<Arc<str>>,
@@ -47,63 +38,38 @@ enum Owed {
     Answer(String, Option<String>),
 }
 
-pub(super) fn open(
-    gate: Arc<Gate>,
-    call: &Incoming,
-    request: &HttpRequest,
-    payload: Payload,
-) -> Result<HttpResponse, Reply> {
-    let conversation = gate.front.converse(call)?;
-    let (response, session, messages) =
-        actix_ws::handle(request, payload).map_err(|problem| gate.refuse(Snag::Invalid, problem))?;
-    let messages = messages
-        .max_frame_size(LARGEST_MESSAGE)
-        .aggregate_continuations()
-        .max_continuation_size(LARGEST_MESSAGE);
-    let plug = request.conn_data::<Plug>().map(|plug| Rc::downgrade(&plug.0)).unwrap_or_default();
+pub(super) async fn serve(gate: Arc<Gate>, conversation: Box<dyn Conversation>, socket: Socket) {
     let (listener, (joined, owed, unconfirmed)) = (gate.relay.listener(), Default::default());
     let mut bot =
-        Bot { gate, session, conversation, listener, joined, owed, unconfirmed, disappointed: false };
-    actix_rt::spawn(async move {
-        let Err(ending) = bot.serve(messages).await;
-        let code = if ending.is_some() { CloseCode::Error } else { CloseCode::Normal };
-        let reason = CloseReason { code, description: ending.map(|why| format!("Moorline: {why}")) };
-        let _ = timeout(CLOSE_WITHIN, bot.session.clone().close(Some(reason))).await;
-        drop(bot);
-        sleep(CLOSE_WITHIN).await;
-        plug.upgrade().into_iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
-    });
-    Ok(response)
-}
-
-async fn in_time(write: impl Future<Output = Result<(), actix_ws::Closed>>) -> Result<(), Ending> {
-    timeout(WRITE_WITHIN, write).await.map_err(|_| Some("it reads too slowly".into()))?.map_err(|_| None)
+        Bot { gate, socket, conversation, listener, joined, owed, unconfirmed, disappointed: false };
+    let Err(ending) = bot.serve().await;
+    drop(bot.listener);
+    bot.socket.close(ending).await;
 }
 
 impl Bot {
-    async fn serve(
-        &mut self,
-        mut messages: AggregatedMessageStream,
-    ) -> Result<std::convert::Infallible, Ending> {
+    async fn serve(&mut self) -> Result<Infallible, Ending> {
         let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let steps = self.conversation.begin();
         self.carry_out(steps).await?;
         loop {
+            self.socket.flush().await?;
             tokio::select! {
-                delivery = self.listener.next() => self.deliver(delivery).await?,
-                message = messages.recv() => match message {
-                    Some(Ok(AggregatedMessage::Text(text))) => self.hear(&text).await?,
-                    Some(Ok(AggregatedMessage::Binary(bytes))) => self.hear(&String::from_utf8_lossy(&bytes)).await?,
-                    Some(Ok(AggregatedMessage::Ping(payload))) => in_time(self.session.pong(&payload)).await?,
-                    Some(Ok(AggregatedMessage::Pong(_))) => {}
-                    Some(Ok(AggregatedMessage::Close(_))) | None => return Err(None),
-                    Some(Err(problem)) => return Err(Some(problem.to_string())),
+                deliveries = self.listener.next() => for delivery in deliveries {
+                    self.deliver(delivery).await?;
+                    if self.socket.is_full() {
+                        self.socket.flush().await?;
+                    }
+                },
+                heard = self.socket.next() => match heard? {
+                    Heard::Message(message) => self.hear(&String::from_utf8_lossy(&message)).await?,
+                    Heard::Ping(payload) => self.socket.push(OpCode::Pong, &payload),
                 },
                 // Writing is also what shows that a bot's host has gone.
                 _ = heartbeat.tick() => match self.conversation.heartbeat(Timestamp::now()) {
-                    Some(text) => self.send(text.into()).await?,
-                    None => in_time(self.session.ping(b"")).await?,
+                    Some(text) => self.send(text.as_bytes()),
+                    None => self.socket.push(OpCode::Ping, b""),
                 },
             }
         }
@@ -140,16 +106,20 @@ impl Bot {
                 Step::Acknowledge { granted, declined } => {
                     self.owed.push_back(Owed::Answer(granted, Some(declined)))
                 }
-                Step::Close => return self.pay().await.and(Err(Some("the token was refused".into()))),
+                Step::Close => {
+                    self.pay();
+                    return Err(Some("the token was refused".into()));
+                }
             }
             if self.owed.len() > 2 * MOST_OWED {
                 return Err(Some("too many requests await the venue".into()));
             }
         }
-        self.pay().await
+        self.pay();
+        Ok(())
     }
 
-    async fn pay(&mut self) -> Result<(), Ending> {
+    fn pay(&mut self) {
         let is_due = |owed: &mut Owed, unconfirmed: &HashSet<Arc<str>>| match owed {
             Owed::Confirmation(label) => !unconfirmed.contains(label),
             _ => true,
@@ -160,21 +130,20 @@ impl Bot {
                 Owed::Declined => self.disappointed = true,
                 Owed::Answer(granted, declined) => {
                     let disappointed = std::mem::take(&mut self.disappointed);
-                    self.send(declined.filter(|_| disappointed).unwrap_or(granted).into()).await?;
+                    self.send(declined.filter(|_| disappointed).unwrap_or(granted).as_bytes());
                 }
             }
         }
-        Ok(())
     }
 
     async fn deliver(&mut self, delivery: Delivery) -> Result<(), Ending> {
         match delivery {
             Delivery::Live(label) => {
                 self.unconfirmed.remove(&label);
-                self.pay().await
+                self.pay();
             }
             // One that was confirmed before is down now, and ends the socket if it stays so.
-            Delivery::Declined(label) if !self.unconfirmed.remove(&label) => Ok(()),
+            Delivery::Declined(label) if !self.unconfirmed.remove(&label) => {}
             Delivery::Declined(label) => {
                 let awaited = self
                     .owed
@@ -182,25 +151,24 @@ impl Bot {
                     .filter(|owed| matches!(owed, Owed::Confirmation(of) if *of == label));
                 awaited.for_each(|owed| *owed = Owed::Declined);
                 self.conversation.declined(&label);
-                self.carry_out(vec![Step::Leave(label.to_string())]).await
+                self.carry_out(vec![Step::Leave(label.to_string())]).await?;
             }
             Delivery::Message(label, message, snapshot) => {
                 let passed =
                     self.joined.contains(&label).then(|| self.conversation.pass(&label, message, snapshot));
-                match passed.flatten() {
-                    Some(message) => self.send(message).await,
-                    None => Ok(()),
-                }
+                passed.flatten().inspect(|message| self.send(message));
             }
-            Delivery::End(why) => Err(Some(why)),
+            Delivery::End(why) => return Err(Some(why)),
         }
+        Ok(())
     }
 
-    async fn send(&mut self, message: Bytes) -> Result<(), Ending> {
-        if self.conversation.is_binary() {
-            return in_time(self.session.binary(message)).await;
+    fn send(&mut self, message: &[u8]) {
+        match self.conversation.is_binary() {
+            true => self.socket.push(OpCode::Binary, message),
+            false if str::from_utf8(message).is_ok() => self.socket.push(OpCode::Text, message),
+            // A text frame that is not UTF-8 would make the bot's library drop the socket.
+            false => self.socket.push(OpCode::Text, String::from_utf8_lossy(message).as_bytes()),
         }
-        // A text frame that is not UTF-8 would make the bot's library drop the socket.
-        in_time(self.session.text(String::from_utf8_lossy(&message).into_owned())).await
     }
 }

@@ -5,6 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use awc::http::header::HeaderMap;
+use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::error::{CallError, NotSent};
@@ -13,7 +15,7 @@ use crate::limit::Caller;
 use crate::login::{Purpose, Token};
 use crate::permit::Permit;
 use crate::pipeline::Rest;
-use crate::request::{Request, Response, Wire};
+use crate::request::{Request, Wire};
 use crate::site::Site;
 
 const GUEST: &str = "(guest)";
@@ -58,7 +60,18 @@ pub enum Sending {
     Signed(Box<dyn Fn(Wire) -> Wire>),
 }
 
+/// A venue's reply, to be handed on.
+pub struct Answer {
+    /// The HTTP status.
+    pub status: u16,
+    /// Every header.
+    pub headers: HeaderMap,
+    /// The body, unpacked.
+    pub body: Bytes,
+}
+
 /// A venue's pipeline, for use on the venue's own thread.
+#[derive(Clone)]
 pub struct Passage {
     pub(super) site: Rc<Site>,
     pub(super) shares: Arc<HashMap<String, f64>>,
@@ -76,11 +89,14 @@ impl Passage {
     }
 
     /// Sends a call, once. Whatever the venue answers is `Ok`, a refusal or a throttle too.
-    pub async fn forward(&self, forward: Forward, sending: Sending) -> Result<Response, CallError> {
+    pub async fn forward(&self, forward: Forward, sending: Sending) -> Result<Answer, CallError> {
         let (mut rest, request) = (self.rest(&forward), forward.request);
         // The deadline is fixed here, so that checking the caps does not lengthen it.
         let (_, call) = rest.prepare(&request)?;
-        self.site.admit(&rest, &request).await?;
+        if call.places_order {
+            // Boxed, or every read would carry its large state from place to place.
+            Box::pin(self.site.admit(&rest, &request)).await?;
+        }
         let signed = matches!(sending, Sending::Signed(_));
         rest.rewrite = match sending {
             Sending::Shared => None,
@@ -92,7 +108,8 @@ impl Passage {
             Some(_) if signed => rest.launch(request, true, rest.clearance(&call).await?).await,
             Some(_) => rest.launch(request, false, rest.acquire(&call).await?).await,
         };
-        result.or_else(|setback| setback.reply.map(|reply| *reply).ok_or(setback.error))
+        let reply = result.or_else(|setback| setback.reply.map(|reply| *reply).ok_or(setback.error))?;
+        Ok(Answer { status: reply.status(), headers: reply.headers, body: reply.body })
     }
 
     /// A key's shared token, issued first if there is none.

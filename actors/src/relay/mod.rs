@@ -16,7 +16,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-pub use self::calls::{Forward, Passage, Sending};
+pub use self::calls::{Answer, Forward, Passage, Sending};
 pub use self::tap::Listener;
 use self::tap::{Change, Tap};
 use crate::error::NotSent;

@@ -1,10 +1,11 @@
 //! The rules of one source: who listens to which topic, and when a listener must be told that it has ended.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::splice::Splice;
 use super::{Delivery, Raw, Wish};
@@ -58,28 +59,37 @@ pub(super) struct Switchboard {
     /// How long a socket may bring no data before it is replaced; `None` where silence is normal.
     stale_after: Option<Duration>,
     replaced_in_vain: u32,
-    /// What to tell which listener, in order.
-    pub deliveries: Vec<(u64, Delivery)>,
+    pub deliveries: Deliveries,
+}
+
+/// What to tell each listener, in order.
+#[derive(Debug, Default)]
+pub(super) struct Deliveries(pub HashMap<u64, Vec<Delivery>>);
+
+impl Deliveries {
+    fn push(&mut self, listener: u64, delivery: Delivery) {
+        self.0.entry(listener).or_default().push(delivery);
+    }
 }
 
 impl Circuit {
-    fn tell(&self, out: &mut Vec<(u64, Delivery)>, delivery: impl Fn(Arc<str>) -> Delivery) {
-        out.extend(self.listeners.iter().map(|(listener, label)| (*listener, delivery(label.clone()))));
+    fn tell(&self, out: &mut Deliveries, delivery: impl Fn(Arc<str>) -> Delivery) {
+        self.listeners.iter().for_each(|(listener, label)| out.push(*listener, delivery(label.clone())));
     }
 
-    fn go_live(&mut self, out: &mut Vec<(u64, Delivery)>) {
+    fn go_live(&mut self, out: &mut Deliveries) {
         if !std::mem::replace(&mut self.live, true) {
             self.tell(out, Delivery::Live);
         }
     }
 
-    fn pass(&mut self, raw: Raw, out: &mut Vec<(u64, Delivery)>) {
+    fn pass(&mut self, raw: Raw, out: &mut Deliveries) {
         self.tell(out, |label| Delivery::Message(label, raw.message.clone(), raw.snapshot));
         self.passed += 1;
         self.last = Some(raw.message).filter(|_| self.snapshots);
     }
 
-    fn end(&mut self, why: &str, out: &mut Vec<(u64, Delivery)>) {
+    fn end(&mut self, why: &str, out: &mut Deliveries) {
         self.tell(out, |_| Delivery::End(why.to_owned()));
         self.listeners.clear();
     }
@@ -95,7 +105,7 @@ impl Switchboard {
             patience,
             stale_after,
             replaced_in_vain: 0,
-            deliveries: Vec::new(),
+            deliveries: Deliveries::default(),
         }
     }
 
@@ -129,11 +139,11 @@ impl Switchboard {
             circuit.down_since = now;
         }
         if circuit.live {
-            self.deliveries.push((listener, Delivery::Live(label.clone())));
+            self.deliveries.push(listener, Delivery::Live(label.clone()));
             let snapshot = circuit.last.clone().map(|last| Delivery::Message(label.clone(), last, true));
-            self.deliveries.extend(snapshot.map(|snapshot| (listener, snapshot)));
+            snapshot.into_iter().for_each(|snapshot| self.deliveries.push(listener, snapshot));
         } else if !is_new && self.carriers.values().any(|carrier| carrier.declined.contains(&topic)) {
-            self.deliveries.push((listener, Delivery::Declined(label.clone())));
+            self.deliveries.push(listener, Delivery::Declined(label.clone()));
         } else if circuit.last.is_some() && !circuit.latecomers.contains(&(listener, label.clone())) {
             circuit.latecomers.push((listener, label.clone()));
         }
@@ -204,11 +214,9 @@ impl Switchboard {
         let (latecomers, message) = (std::mem::take(&mut circuit.latecomers), raw.message.clone());
         match circuit.splice.handle_message(connection, raw) {
             Some(raw) => circuit.pass(raw, &mut self.deliveries),
-            None => self.deliveries.extend(
-                latecomers
-                    .into_iter()
-                    .map(|(listener, label)| (listener, Delivery::Message(label, message.clone(), true))),
-            ),
+            None => latecomers.into_iter().for_each(|(listener, label)| {
+                self.deliveries.push(listener, Delivery::Message(label, message.clone(), true))
+            }),
         }
     }
 

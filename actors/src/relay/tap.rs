@@ -1,12 +1,12 @@
 //! The actor that carries out the switchboards' rules, and the listeners' end of it.
 
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, MessageResult, Supervised};
+use foldhash::{HashMap, HashSet};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokio::sync::mpsc;
@@ -22,6 +22,8 @@ use crate::topic::{Topic, intern};
 const TICK: Duration = Duration::from_millis(50);
 /// A listener with more than this waiting for it is ended.
 const MOST_BEHIND: usize = 8 << 20;
+/// A listener that is behind is given this many bytes at once, so that it catches up with few writes.
+const CATCH_UP: usize = 32 << 10;
 const MOST_SUBSCRIPTIONS: usize = 4096;
 const MOST_SOURCES: usize = 256;
 /// Topics' names are kept for good, so only this many different ones are served.
@@ -32,20 +34,31 @@ const LONGEST_NAME: usize = 128;
 pub struct Listener {
     id: u64,
     tap: Addr<Tap>,
-    queue: mpsc::UnboundedReceiver<Delivery>,
+    queue: mpsc::UnboundedReceiver<Batch>,
     behind: Arc<AtomicUsize>,
 }
 
 /// The tap's side of a listener. `behind` is what bounds the queue.
 pub(super) struct Outlet {
-    queue: mpsc::UnboundedSender<Delivery>,
+    queue: mpsc::UnboundedSender<Batch>,
     behind: Arc<AtomicUsize>,
     /// By label: the source's number and the topic.
     subscriptions: HashMap<Arc<str>, (u64, Topic)>,
 }
 
-fn weight(delivery: &Delivery) -> usize {
-    size_of::<Delivery>() + if let Delivery::Message(_, message, _) = delivery { message.len() } else { 0 }
+/// What one read from the venue brought a listener, and the bytes that it takes.
+type Batch = (Vec<Delivery>, usize);
+
+impl Outlet {
+    fn send(&self, deliveries: Vec<Delivery>) {
+        let length = |delivery: &Delivery| {
+            if let Delivery::Message(_, message, _) = delivery { message.len() } else { 0 }
+        };
+        let weight =
+            deliveries.capacity() * size_of::<Delivery>() + deliveries.iter().map(length).sum::<usize>();
+        self.behind.fetch_add(weight, Ordering::Relaxed);
+        let _ = self.queue.send((deliveries, weight));
+    }
 }
 
 pub(super) enum Change {
@@ -67,7 +80,7 @@ impl Listener {
         let (sender, queue) = mpsc::unbounded_channel();
         tap.do_send(Change::Arrive(
             id,
-            Outlet { queue: sender, behind: behind.clone(), subscriptions: HashMap::new() },
+            Outlet { queue: sender, behind: behind.clone(), subscriptions: HashMap::default() },
         ));
         Listener { id, tap, queue, behind }
     }
@@ -82,13 +95,19 @@ impl Listener {
         let _ = self.tap.send(Change::Leave(self.id, label)).await;
     }
 
-    /// The next delivery. It is safe to cancel.
-    pub async fn next(&mut self) -> Delivery {
-        let Some(delivery) = self.queue.recv().await else {
-            return Delivery::End("the relay has stopped".into());
+    /// The next deliveries, in order. It is safe to cancel.
+    pub async fn next(&mut self) -> Vec<Delivery> {
+        let Some((mut deliveries, mut weight)) = self.queue.recv().await else {
+            return vec![Delivery::End("the relay has stopped".into())];
         };
-        self.behind.fetch_sub(weight(&delivery), Ordering::Relaxed);
-        delivery
+        while weight < CATCH_UP
+            && let Ok((more, their_weight)) = self.queue.try_recv()
+        {
+            deliveries.extend(more);
+            weight += their_weight;
+        }
+        self.behind.fetch_sub(weight, Ordering::Relaxed);
+        deliveries
     }
 }
 
@@ -142,7 +161,7 @@ impl Tap {
         self.branches_made += 1;
         self.branches.insert(
             self.branches_made,
-            Branch { name: source.name.clone(), dialer, rules, lines: HashMap::new() },
+            Branch { name: source.name.clone(), dialer, rules, lines: HashMap::default() },
         );
         Ok(self.branches_made)
     }
@@ -185,25 +204,24 @@ impl Tap {
                 .and_modify(|branch| branch.rules.handle_leave(listener, label, *topic));
         }
         if let Some(why) = why {
-            let delivery = Delivery::End(why.to_owned());
-            outlet.behind.fetch_add(weight(&delivery), Ordering::Relaxed);
-            let _ = outlet.queue.send(delivery);
+            outlet.send(vec![Delivery::End(why.to_owned())]);
         }
     }
 
     fn deliver(&mut self, number: u64) {
         let Some(branch) = self.branches.get_mut(&number) else { return };
-        for (listener, delivery) in std::mem::take(&mut branch.rules.deliveries) {
+        for (listener, deliveries) in Vec::from_iter(branch.rules.deliveries.0.drain()) {
             let Some(outlet) = self.outlets.get(&listener) else { continue };
-            let why = match delivery {
-                Delivery::End(why) => why,
-                _ if outlet.behind.load(Ordering::Relaxed) > MOST_BEHIND => "it reads too slowly".into(),
-                _ => {
-                    outlet.behind.fetch_add(weight(&delivery), Ordering::Relaxed);
-                    let _ = outlet.queue.send(delivery);
-                    continue;
-                }
+            let ending = |delivery: &Delivery| {
+                if let Delivery::End(why) = delivery { Some(why.clone()) } else { None }
             };
+            let mut why = deliveries.iter().find_map(ending);
+            if outlet.behind.load(Ordering::Relaxed) > MOST_BEHIND {
+                why = Some("it reads too slowly".into());
+            } else {
+                outlet.send(deliveries);
+            }
+            let Some(why) = why else { continue };
             tracing::warn!(
                 event = "bot_closed",
                 venue = self.dialer.rest.venue(),

@@ -42,6 +42,10 @@ impl Answer {
 }
 
 impl Sent {
+    pub fn write(&mut self, text: &str) {
+        let _ = self.0.write_all(text.as_bytes());
+    }
+
     pub fn answer(mut self) -> Answer {
         let mut text = String::new();
         // A server that refuses a body may reset the connection after its answer.
@@ -72,11 +76,17 @@ impl Bot {
     }
 
     pub fn send(&self, method: &str, target: &str, body: &str) -> Sent {
+        let mut sent = self.send_head(method, target, body.len());
+        sent.write(body);
+        sent
+    }
+
+    /// Begins a call whose body, of this length, is yet to be written.
+    pub fn send_head(&self, method: &str, target: &str, length: usize) -> Sent {
         let headers: String =
             self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let length = body.len();
         let text = format!(
-            "{method} {target} HTTP/1.1\r\n{headers}content-length: {length}\r\nconnection: close\r\n\r\n{body}"
+            "{method} {target} HTTP/1.1\r\n{headers}content-length: {length}\r\nconnection: close\r\n\r\n"
         );
         let mut stream = TcpStream::connect(self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -155,7 +165,11 @@ pub struct Socket(WebSocket<TcpStream>);
 
 impl Socket {
     pub fn say(&mut self, message: Value) {
-        self.0.send(Message::text(message.to_string())).unwrap();
+        self.send(Message::text(message.to_string()));
+    }
+
+    pub fn send(&mut self, message: Message) {
+        self.0.send(message).unwrap();
     }
 
     /// The next message, or why the socket was closed.

@@ -4,6 +4,7 @@ mod access;
 mod bot;
 mod brokers;
 mod clients;
+mod frames;
 mod orders;
 mod permits;
 mod reads;

@@ -152,3 +152,23 @@ fn a_stop_lets_an_order_in_flight_be_answered() {
     running.stop();
     assert_eq!(sent.answer().status, 200);
 }
+
+#[test]
+fn an_order_whose_body_comes_after_a_stop_has_begun_is_not_sent() {
+    let rig = quiet();
+    let (running, bot) = serve(&rig, Binance, "");
+    rig.sim.fault_next_order(Binance, OrderFault::ExecutedThenLate(ms(3000)));
+    let _holds_up_the_stop = bot.binance("POST", "/api/v3/order", &format!("{BINANCE_ORDER}&quantity=0.001"));
+    let payload =
+        format!("{BINANCE_ORDER}&quantity=0.002&recvWindow=60000&timestamp={}", super::bot::now_ms());
+    let body = format!("{payload}&signature={}", bot.hmac(&payload));
+    let form = bot.with("x-mbx-apikey", KEY).with("content-type", "application/x-www-form-urlencoded");
+    let mut late = form.send_head("POST", "/api/v3/order", body.len());
+    eventually("the first is booked", || !rig.sim.orders(Binance).is_empty());
+    let stop = std::thread::spawn(move || running.stop());
+    eventually("the stop has begun", || bot.get("/api/v3/ping").body.contains("it is stopping"));
+    late.write(&body);
+    assert_not_sent(&late.answer(), "it is stopping");
+    stop.join().unwrap();
+    assert_eq!(rig.sim.orders(Binance).len(), 1);
+}
