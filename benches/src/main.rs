@@ -1,10 +1,14 @@
 //! Measures Moorline beside its peers, on loopback only.
 
+mod calls;
 mod child;
 mod feeds;
+mod footprint;
+mod gateway;
 mod ingest;
 mod limits;
 mod race;
+mod rig;
 mod stats;
 mod venue;
 
@@ -15,7 +19,15 @@ use crate::race::{Common, Row};
 
 type Group = fn(&Common) -> anyhow::Result<Vec<Row>>;
 
-const GROUPS: &[Group] = &[cases::ingest, cases::venues, cases::scale, cases::latency];
+const GROUPS: &[Group] = &[
+    cases::ingest,
+    cases::venues,
+    cases::scale,
+    cases::latency,
+    calls::rows,
+    gateway::rows,
+    footprint::rows,
+];
 
 /// Measures Moorline beside its peers, on loopback only.
 #[derive(Parser)]
@@ -34,6 +46,18 @@ enum Command {
     Limits(limits::Options),
     /// Pauses and lateness through socket faults, and memory with a stalled strategy.
     Feeds(feeds::Options),
+    /// A permit, a signed read, and tick to order.
+    Calls(Common),
+    /// The gateway's REST beside nginx, and its streams beside ccxt.
+    Gateway(Common),
+    /// `watch --json`, memory, idle CPU and start-up, and the same at ten times the load.
+    Footprint(Common),
+    #[command(hide = true)]
+    Run(rig::ProgramArguments),
+    #[command(hide = true)]
+    Watch(rig::ProgramArguments),
+    #[command(hide = true)]
+    Strategies(footprint::StrategiesOptions),
     #[command(hide = true)]
     Stall(feeds::StallOptions),
     #[command(hide = true)]
@@ -52,6 +76,11 @@ fn main() -> anyhow::Result<()> {
         Command::Scale(options) => run(cases::scale, &options),
         Command::Latency(options) => run(cases::latency, &options),
         Command::Limits(options) => limits::run(&options),
+        Command::Calls(options) => run(calls::rows, &options),
+        Command::Gateway(options) => run(gateway::rows, &options),
+        Command::Footprint(options) => run(footprint::rows, &options),
+        Command::Run(_) | Command::Watch(_) => rig::as_moorline(),
+        Command::Strategies(options) => footprint::run_strategies(&options),
         Command::Bot(options) => limits::bot(&options),
         Command::Feeds(options) => feeds::run(&options),
         Command::Stall(options) => feeds::stall(&options),

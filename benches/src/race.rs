@@ -23,7 +23,7 @@ pub struct Common {
     /// Run only the cases whose name begins with this.
     #[arg(long, default_value = "")]
     pub case: String,
-    /// A Python that has ccxt.
+    /// A Python that has the packages of `benches/requirements.txt`.
     #[arg(long, default_value = "python3")]
     pub python: PathBuf,
     /// A folder of recorded frames, which adds the `recorded` cases.
