@@ -195,7 +195,7 @@ impl Tracked {
             id: self.saved.venue_id.clone(),
             client_id: self.id.to_string(),
             intent,
-            conclusive: now >= self.doubt_until,
+            conclusive: now >= self.doubt_until && !self.is_final(),
         }
     }
 

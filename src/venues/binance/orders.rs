@@ -24,8 +24,9 @@ const NOT_OPEN: &str = "-2011";
 const NO_SUCH_ORDER: &str = "-2013";
 /// It closed without a fill, more than 90 days ago.
 const ARCHIVED: &str = "-2026";
-/// How far an order's time at the venue may lie outside the span in which we sent it.
-const SLACK_MILLIS: i64 = 60_000;
+/// How long before it was asked for, and after its deadline, an order may be stamped by the venue's clock.
+const EARLY_MILLIS: i64 = 5000;
+const LATE_MILLIS: i64 = 20_000;
 
 /// `{"symbol":"ETHUSDT","orderId":7001,"clientOrderId":"ml…","price":"2500.0","origQty":"0.4","executedQty":"0.1","status":"PARTIALLY_FILLED","side":"BUY","fills":[…]}`
 #[derive(Deserialize)]
@@ -139,13 +140,13 @@ async fn find_renamed(rest: &Rest, search: &Search) -> Result<Option<Report>, Ca
     let placed =
         placed.as_millisecond() + rest.venue_time().as_millisecond() - Timestamp::now().as_millisecond();
     let until =
-        (placed + SLACK_MILLIS).saturating_add(order.deadline.as_millis().try_into().unwrap_or(i64::MAX));
+        (placed + LATE_MILLIS).saturating_add(order.deadline.as_millis().try_into().unwrap_or(i64::MAX));
     let request = Request::get("/api/v3/allOrders").param("symbol", search.symbol).param("limit", PAGE);
     let (mut from, wanted) = (None, Some(tag(&search.client_id)));
     loop {
         let request = match from {
             Some(id) => request.clone().param("orderId", id),
-            None => request.clone().param("startTime", placed - SLACK_MILLIS),
+            None => request.clone().param("startTime", placed - EARLY_MILLIS),
         };
         let page: Vec<BinanceOrder> = rest.send(request).await?.json()?;
         let more = page.get(PAGE - 1).filter(|last| last.time <= Some(until) && Some(last.order_id) > from);
