@@ -173,7 +173,8 @@ impl Site {
         let desk = rest.key.as_deref().and_then(|key: &KeySetup| self.desks.get(key.name));
         match desk {
             Some(desk) if call.places_order => tokio::select! {
-                admitted = desk.admit_raw(rest, request) => admitted,
+                // Boxed, or every read would carry its large state.
+                admitted = Box::pin(desk.admit_raw(rest, request)) => admitted,
                 () = self.pipeline.ledger.clock.sleep_until(call.deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
             },
             _ => Ok(()),

@@ -101,7 +101,7 @@ impl Incoming {
         let form = |text: &str| form_urlencoded::parse(text.as_bytes()).into_owned().collect::<Vec<_>>();
         let body =
             if self.body.trim_start().starts_with('{') { members(&self.body) } else { form(&self.body) };
-        [form(&self.query), body].concat()
+        form(&self.query).into_iter().chain(body).collect()
     }
 
     /// What the call is priced and checked as.

@@ -74,6 +74,8 @@ impl<T> Future for Pending<T> {
 
 /// Runs `work` on this thread until it has an answer, or nobody wants one.
 fn answer<T: 'static>(mut reply: Reply<T>, work: impl Future<Output = Result<T, CallError>> + 'static) {
+    // A task's state is copied several times on its way to the scheduler, so it is kept small.
+    let work = Box::pin(work);
     actix_rt::spawn(async move {
         tokio::select! {
             biased;

@@ -94,8 +94,7 @@ impl Passage {
         // The deadline is fixed here, so that checking the caps does not lengthen it.
         let (_, call) = rest.prepare(&request)?;
         if call.places_order {
-            // Boxed, or every read would carry its large state from place to place.
-            Box::pin(self.site.admit(&rest, &request)).await?;
+            self.site.admit(&rest, &request).await?;
         }
         let signed = matches!(sending, Sending::Signed(_));
         rest.rewrite = match sending {

@@ -252,7 +252,8 @@ impl Rest {
             return Ok(self.acquire(call).await?);
         };
         loop {
-            self.token(Purpose::Calls, call.deadline).await?;
+            // Boxed, or every call would carry the large state of a login.
+            Box::pin(self.token(Purpose::Calls, call.deadline)).await?;
             let grant = self.acquire(call).await?;
             // It may have been rejected while this call waited.
             if self.keeper(login, Purpose::Calls).kept.borrow().is_some() {
