@@ -23,6 +23,7 @@ const IDLE_PERCENT_ALLOWED: f64 = 0.5;
 struct Footprint {
     start_ms: f64,
     resident_mb: f64,
+    private_mb: f64,
     idle_percent: f64,
     trade_ns: f64,
 }
@@ -50,7 +51,7 @@ fn measure(
         thread::sleep(IDLE);
         Ok(())
     })?;
-    let resident_mb = program.resident_mb()?;
+    let (resident_mb, private_mb) = (program.resident_mb()?, program.private_mb()?);
     let busy = program.cpu_during(|program| {
         origin.flood(TRADES)?;
         let received = receive(program, streams + TRADES)?;
@@ -58,7 +59,7 @@ fn measure(
         Ok(())
     })?;
     let (idle_percent, trade_ns) = (100.0 * idle.div_duration_f64(IDLE), 1e3 * micros(busy) / TRADES as f64);
-    Ok(Footprint { start_ms, resident_mb, idle_percent, trade_ns })
+    Ok(Footprint { start_ms, resident_mb, private_mb, idle_percent, trade_ns })
 }
 
 fn watch(origin: &Origin, streams: usize) -> Result<Footprint> {
@@ -92,10 +93,12 @@ fn beside_ccxt(options: &Common) -> Result<Vec<Row>> {
     };
     let [trade, start] = [of(|program| program.trade_ns), of(|program| program.start_ms)];
     let [memory, idle] = [of(|program| program.resident_mb), of(|program| program.idle_percent)];
+    let private = of(|program| program.private_mb);
     let (allowed, smaller) = (vec![IDLE_PERCENT_ALLOWED; idle[0].len()], "1,000 streams");
     Ok(vec![
         Row::new("watch-json", "ns", Goal::Cheaper(20.0), &trade[0], &[("ccxt", &trade[1])])?,
         Row::new("watch-memory", "MB", Goal::Cheaper(5.0), &memory[0], &[("ccxt", &memory[1])])?,
+        Row::new("watch-memory-private", "MB", Goal::Cheaper(5.0), &private[0], &[("ccxt", &private[1])])?,
         Row::new("watch-idle", "% of a core", Goal::Within(1.0), &idle[0], &[("the goal", &allowed)])?,
         Row::new("watch-start", "ms", Goal::Cheaper(5.0), &start[0], &[("ccxt", &start[1])])?,
         Row::new("watch-10000-json", "ns", Goal::Within(1.25), &trade[2], &[(smaller, &trade[0])])?,

@@ -95,9 +95,19 @@ impl Program {
         Ok(Duration::from_nanos(spent.sum()))
     }
 
+    /// With the pages of its code, which for Moorline are those of this program, peers and all.
     pub fn resident_mb(&self) -> Result<f64> {
+        self.megabytes("VmRSS:")
+    }
+
+    /// Without the pages of files, which processes share and the system can take back.
+    pub fn private_mb(&self) -> Result<f64> {
+        self.megabytes("RssAnon:")
+    }
+
+    fn megabytes(&self, label: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("it has ended")?;
+        let line = status.lines().find_map(|line| line.strip_prefix(label)).context("it has ended")?;
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
     }
 }
