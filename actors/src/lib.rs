@@ -4,6 +4,7 @@
 //! and [`hub`] starts the actors for them.
 
 mod backoff;
+mod bodies;
 mod book;
 mod client;
 mod connection;

@@ -1,5 +1,6 @@
 //! awc, set up so that it never resends, never follows a redirect, and says whether a call may have left.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
@@ -16,11 +17,12 @@ use bytes::{Bytes, BytesMut};
 use futures_util::future::LocalBoxFuture;
 use rustls::pki_types::CertificateDer;
 
+use crate::bodies::Bodies;
 use crate::request::{Response, Wire};
 use crate::time::Clock;
 
-/// A reply may be this large once it is decompressed. Binance's list of symbols is about 17 MB.
-const LARGEST_BODY: usize = 64 << 20;
+/// A throttle's status stands without its body, which may state the wait, so that is not awaited for long.
+const THROTTLE_BODY_WITHIN: Duration = Duration::from_millis(500);
 
 /// Turns a host name and port into addresses. It may block, and is called for every new connection.
 pub type Resolver = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
@@ -38,9 +40,11 @@ pub(crate) enum Failure {
 }
 
 pub(crate) struct Transport {
-    client: awc::Client,
+    client: RefCell<awc::Client>,
+    new_client: Box<dyn Fn() -> awc::Client>,
     /// Its pool stays empty, so each dial resolves the name again and never takes a call's idle connection.
     dialer: awc::Client,
+    bodies: Bodies,
     timeout: Duration,
     clock: Clock,
 }
@@ -63,7 +67,7 @@ impl Transport {
         // A WebSocket upgrade fails over HTTP/2.
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
         let tls = Arc::new(tls);
-        let client = || {
+        let new_client = move || {
             let tcp = connect::Connector::new(connect::Resolver::custom(Lookup(resolver.clone())))
                 .service()
                 .map(|connection| {
@@ -89,7 +93,15 @@ impl Transport {
                 .add_default_header(("user-agent", concat!("moorline/", env!("CARGO_PKG_VERSION"))))
                 .finish()
         };
-        Ok(Transport { client: client(), dialer: client(), timeout, clock })
+        let (client, dialer) = (new_client().into(), new_client());
+        Ok(Transport {
+            client,
+            new_client: Box::new(new_client),
+            dialer,
+            bodies: Bodies::default(),
+            timeout,
+            clock,
+        })
     }
 
     pub async fn send(
@@ -100,7 +112,12 @@ impl Transport {
         wire: &Wire,
     ) -> Result<Response, Failure> {
         let url = if wire.query.is_empty() { url.to_owned() } else { format!("{url}?{}", wire.query) };
-        let mut request = self.client.request(method, url);
+        let mut request = self
+            .client
+            .borrow()
+            .request(method, url)
+            .no_decompress()
+            .insert_header(("accept-encoding", "gzip"));
         let own = headers.iter().map(|(name, value)| (name.as_str(), value));
         for (name, value) in own.chain(wire.headers.iter().map(|(name, value)| (*name, value))) {
             request = request.insert_header((name, value.as_str()));
@@ -111,13 +128,25 @@ impl Transport {
                 if wire.body.is_empty() { request.send() } else { request.send_body(wire.body.clone()) };
             let mut reply = sending.await.map_err(failure)?;
             let span = (sent, self.clock.now());
-            let body = match reply.body().limit(LARGEST_BODY).await {
-                Ok(body) => body,
-                // The status of a throttle or a refusal stands without its body.
-                Err(_) if reply.status().is_client_error() => Bytes::new(),
-                Err(error) => return Err(Failure::MaybeSent(format!("the reply broke off: {error}"))),
+            let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
+            if reply.status().is_informational() {
+                // awc takes this for the whole reply and pools the connection, where the next call would get the rest.
+                self.client.replace((self.new_client)());
+                return Err(Failure::MaybeSent(format!(
+                    "an interim reply, HTTP {status}, came in place of an answer"
+                )));
+            }
+            let body = self.bodies.read(&headers, &mut reply);
+            let body = match status {
+                418 | 429 => tokio::time::timeout(THROTTLE_BODY_WITHIN, body)
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+                    .unwrap_or_default(),
+                // Only the body of a refusal says whether the venue may have acted.
+                _ => body.await.map_err(|error| Failure::MaybeSent(error.to_string()))?,
             };
-            Ok(Response::received(reply.status().as_u16(), reply.headers().clone(), body, span))
+            Ok(Response::received(status, headers, body, span))
         };
         self.in_time(call).await
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::backoff::doubling;
 use crate::time::Time;
 
-/// No venue bans for longer, so a longer stated wait is a garbled one.
+/// No venue bans for longer. A stated wait of twice this is garbled, and counts as none.
 const LONGEST: Duration = Duration::from_secs(3 * 86_400);
 /// A ban within this time of the last one is a repeat.
 const BAN_REMEMBERED: Duration = Duration::from_secs(3600);
@@ -66,6 +66,7 @@ impl Pauses {
         // Replies that were already on their way tell of the same ban.
         let repeat = earlier.map_or(1, |pause| (pause.bans + u32::from(pause.until <= now)).max(1));
         let bans = if ban { repeat } else { 0 };
+        let stated = stated.filter(|wait| *wait < 2 * LONGEST);
         let until = now + stated.unwrap_or(doubling(usual, LONGEST, bans)).min(LONGEST);
         self.merge(key, Pause { until, bans });
         self.until([key], now).unwrap_or(until)

@@ -1,7 +1,7 @@
 //! Other bots, through the gateway.
 
 mod access;
-mod bot;
+pub mod bot;
 mod brokers;
 mod clients;
 mod frames;
