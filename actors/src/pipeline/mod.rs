@@ -143,14 +143,17 @@ impl Rest {
         if self.pipeline.setup.addresses.rest.is_empty() {
             return Err(NotSent::Unsupported("calls, only permits to make them yourself").into());
         }
-        let (price, call) = self.prepare(&request)?;
+        let (price, mut call) = self.prepare(&request)?;
         if price.action != Action::Read {
             return self.write(request, price.signed, &call, pending()).await;
         }
         let mut attempts = 0;
         loop {
             attempts += 1;
+            // The deadline is for quota. Counted against it, a slow pace would fail every call.
+            let asked = self.now();
             self.pace(&call).await;
+            call.deadline = call.deadline + (self.now() - asked);
             let Setback { error, passing, .. } = match self.read(&request, price.signed, &call).await {
                 Ok(response) => return Ok(response),
                 Err(setback) => setback,

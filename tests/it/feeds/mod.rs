@@ -17,6 +17,7 @@ mod candles;
 mod connection;
 mod consumers;
 mod freshness;
+mod pacing;
 mod replay;
 mod trades;
 mod watcher;
