@@ -20,6 +20,9 @@ mod alerts;
 pub mod cli;
 mod error;
 #[cfg(feature = "gateway")]
+#[doc(hidden)]
+pub mod fuzzing;
+#[cfg(feature = "gateway")]
 mod gateway;
 mod logs;
 mod runtime;
