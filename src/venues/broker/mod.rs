@@ -287,6 +287,8 @@ pub(super) async fn pages<D: Dialect>(
     for _ in 0..MOST_PAGES {
         let response = rest.send(request.clone()).await?;
         let body: Value = response.json()?;
+        // An empty list is left out, so only the result code tells one from another server's JSON.
+        D::classify(response.status(), &body).ok_or_else(|| bad_reply("it holds no result code"))?;
         let Enough(enough) = each(&body).ok_or_else(|| bad_reply("a row lacks a field that we need"))?;
         match D::next_page(&request, &response, &body).filter(|_| !enough) {
             Some(next) if next == request => break,

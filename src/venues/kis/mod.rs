@@ -19,6 +19,7 @@ use super::broker::{
     AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance,
     flat_body, pages, refusal, side_from_code,
 };
+use super::json::bad_reply;
 
 const JSON: &str = "application/json; charset=utf-8";
 const ORDER_PATH: &str = "/uapi/domestic-stock/v1/trading/order-cash";
@@ -363,7 +364,8 @@ impl Dialect for Kis {
             ("OVRS_ICLD_YN", "N"),
         ]);
         let power: Value = rest.send(request).await?.json()?;
-        let (cash, free) = (cash.unwrap_or_default(), power["output"].signed("nrcvb_buy_amt"));
+        let cash = cash.ok_or_else(|| bad_reply("it holds no cash"))?;
+        let free = power["output"].signed("nrcvb_buy_amt");
         Ok(balance("KRW", cash, free.unwrap_or(cash)).into_iter().chain(holdings).collect())
     }
 }
