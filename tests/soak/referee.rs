@@ -11,7 +11,7 @@ use crate::{Faults, note};
 /// The time that every process gets to learn of a pause that one of them was told.
 pub const GRACE: Duration = secs(1);
 
-enum Excuse {
+pub enum Excuse {
     /// A pause of this length begins with the next request.
     Armed(Duration),
     Until(Instant),
@@ -25,8 +25,8 @@ pub struct Referee {
 }
 
 impl Referee {
-    pub fn excuse(&mut self, venue: Venue, pause: Duration) {
-        self.excuses.insert(venue, Excuse::Armed(pause));
+    pub fn excuse(&mut self, venue: Venue, excuse: Excuse) {
+        self.excuses.insert(venue, excuse);
     }
 
     pub fn is_excused(&self, venue: Venue) -> bool {

@@ -10,7 +10,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::fleet::Fleet;
-use crate::referee::{GRACE, Referee};
+use crate::referee::{Excuse, GRACE, Referee};
 use crate::strategies::market;
 use crate::support::{ms, secs};
 use crate::worker::Role;
@@ -230,10 +230,14 @@ impl<'a> Storm<'a> {
                 sim.script(venue, "*", "*", self.rng.random_range(3..15), page);
             }
             Trouble::Throttle | Trouble::Ban => {
-                let force = if trouble == Trouble::Ban { Sim::force_ban } else { Sim::force_throttle };
                 let length = length + 2 * GRACE;
-                referee.excuse(venue, length);
-                force(sim, venue, length);
+                if trouble == Trouble::Ban {
+                    referee.excuse(venue, Excuse::Until(Instant::now() + length + GRACE));
+                    sim.force_ban(venue, length);
+                } else {
+                    referee.excuse(venue, Excuse::Armed(length));
+                    sim.force_throttle(venue, length);
+                }
                 if !Venue::BROKERS.contains(&venue) {
                     self.news_until = Instant::now() + 3 * GRACE;
                 }
