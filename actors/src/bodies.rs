@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::pin::pin;
+use std::time::Duration;
 
 use actix_http::encoding::Decoder;
 use awc::error::PayloadError;
@@ -20,6 +21,7 @@ const SMALL: usize = 1 << 20;
 const PACKED_STEP: usize = 2048;
 /// After this much, the venue's sockets get a turn.
 const TURN: usize = 256 << 10;
+const GLANCE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BadBody {
@@ -52,6 +54,16 @@ fn in_steps(mut chunk: Bytes) -> impl Stream<Item = Result<Bytes, PayloadError>>
 }
 
 impl Bodies {
+    /// For a reply whose status stands without its body. It is empty unless it comes whole and at once.
+    pub async fn glance(
+        &self,
+        headers: &HeaderMap,
+        packed: impl Stream<Item = Result<Bytes, PayloadError>>,
+    ) -> Bytes {
+        let body = tokio::time::timeout(GLANCE, self.read(headers, packed)).await;
+        body.ok().and_then(Result::ok).unwrap_or_default()
+    }
+
     pub async fn read(
         &self,
         headers: &HeaderMap,

@@ -6,6 +6,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix_http::h1::{ClientCodec, MessageType};
 use actix_service::boxed::{self, BoxService};
 use actix_service::{Service, ServiceExt, fn_service};
 use actix_tls::connect::{self, Resolve};
@@ -14,6 +15,7 @@ use awc::http::{Method, StatusCode};
 use awc::middleware::Transform;
 use awc::{BoxedSocket, ConnectRequest, ConnectResponse};
 use bytes::{Bytes, BytesMut};
+use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use rustls::pki_types::CertificateDer;
 
@@ -21,8 +23,8 @@ use crate::bodies::Bodies;
 use crate::request::{Response, Wire};
 use crate::time::Clock;
 
-/// A throttle's status stands without its body, which may state the wait, so that is not awaited for long.
-const THROTTLE_BODY_WITHIN: Duration = Duration::from_millis(500);
+/// The statuses of a throttle and a ban.
+const SLOW_DOWN: [u16; 2] = [418, 429];
 
 /// Turns a host name and port into addresses. It may block, and is called for every new connection.
 pub type Resolver = Arc<dyn Fn(&str, u16) -> io::Result<Vec<SocketAddr>> + Send + Sync>;
@@ -136,15 +138,12 @@ impl Transport {
                     "an interim reply, HTTP {status}, came in place of an answer"
                 )));
             }
-            let body = self.bodies.read(&headers, &mut reply);
-            let body = match status {
-                418 | 429 => tokio::time::timeout(THROTTLE_BODY_WITHIN, body)
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-                    .unwrap_or_default(),
+            let body = if SLOW_DOWN.contains(&status) {
+                self.bodies.glance(&headers, &mut reply).await
+            } else {
                 // Only the body of a refusal says whether the venue may have acted.
-                _ => body.await.map_err(|error| Failure::MaybeSent(error.to_string()))?,
+                let body = self.bodies.read(&headers, &mut reply).await;
+                body.map_err(|error| Failure::MaybeSent(error.to_string()))?
             };
             Ok(Response::received(status, headers, body, span))
         };
@@ -212,7 +211,7 @@ impl Resolve for Lookup {
 #[error("the handshake was refused")]
 struct RefusedUpgrade(Response);
 
-/// awc keeps only the status of a refused upgrade, and `Retry-After` is in its headers.
+/// awc keeps only the status of a refused upgrade, and the wait is in its headers or its body.
 struct KeepRefusal;
 
 impl<S> Transform<S, ConnectRequest> for KeepRefusal
@@ -224,13 +223,16 @@ where
     fn new_transform(self, service: S) -> Self::Transform {
         boxed::service(service.and_then(fn_service(|response| async {
             match response {
-                ConnectResponse::Tunnel(head, _) if head.status != StatusCode::SWITCHING_PROTOCOLS => {
-                    let refusal = Response::received(
-                        head.status.as_u16(),
-                        head.headers,
-                        Bytes::new(),
-                        Default::default(),
-                    );
+                ConnectResponse::Tunnel(head, rest) if head.status != StatusCode::SWITCHING_PROTOCOLS => {
+                    let (status, mut body) = (head.status.as_u16(), Bytes::new());
+                    if SLOW_DOWN.contains(&status)
+                        && !matches!(rest.codec_ref().message_type(), MessageType::None)
+                    {
+                        let chunks = rest.into_map_codec(ClientCodec::into_payload_codec);
+                        let chunks = chunks.scan((), |_, chunk| std::future::ready(chunk.transpose()));
+                        body = Bodies::default().glance(&head.headers, chunks).await;
+                    }
+                    let refusal = Response::received(status, head.headers, body, Default::default());
                     Err(SendRequestError::Body(Box::new(RefusedUpgrade(refusal))))
                 }
                 response => Ok(response),

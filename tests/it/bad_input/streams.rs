@@ -123,3 +123,15 @@ fn a_handshake_that_gets_a_page_or_an_absurd_wait_is_tried_again() {
         scene.assert_trades_stream(Venue::Upbit);
     }
 }
+
+#[test]
+fn a_ban_that_meets_a_handshake_lasts_as_long_as_its_body_says() {
+    let scene = Scene::new(Venue::Upbit, "");
+    scene.meddler.answer("sec-websocket-key", |client, _, _| {
+        let body = r#"{"error":{"name":"blocked","message":"Blocked for 900 seconds"}}"#;
+        write!(client, "HTTP/1.1 418 Banned\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+    });
+    scene.client.subscribe("upbit", Channel::Trades, ["KRW-BTC"]);
+    eventually("the ban", || !scene.rig.logs.lines("ban").is_empty());
+    assert!(scene.rig.logs.lines("ban")[0].contains("wait=15m"));
+}
