@@ -1,9 +1,12 @@
 //! awc, set up so that it never resends, never follows a redirect, and says whether a call may have left.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use actix_http::h1::{ClientCodec, MessageType};
@@ -172,10 +175,20 @@ impl Transport {
         self.in_time(dial).await
     }
 
+    /// The clock is read before each step, or a process that wakes from a sleep would finish connecting and send.
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let deadline = self.clock.now() + self.timeout;
+        let mut work = pin!(tokio::time::timeout(self.timeout, work));
+        let ended = poll_fn(|cx| {
+            if self.clock.now() > deadline {
+                Poll::Ready(None)
+            } else {
+                work.as_mut().poll(cx).map(Result::ok)
+            }
+        });
         let late =
-            |_| Err(Failure::MaybeSent(format!("no answer within {}", crate::error::readable(self.timeout))));
-        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(late)
+            || Err(Failure::MaybeSent(format!("no answer within {}", crate::error::readable(self.timeout))));
+        ended.await.unwrap_or_else(late)
     }
 }
 
@@ -238,5 +251,25 @@ where
                 response => Ok(response),
             }
         })))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_was_frozen_past_its_timeout_takes_no_further_step() {
+        let timeout = Duration::from_millis(20);
+        let ended = actix::System::new().block_on(async {
+            let transport = Transport::new(timeout, &[], system_resolver(), Clock::from_wall()).unwrap();
+            let frozen = async {
+                std::thread::sleep(2 * timeout);
+                tokio::task::yield_now().await;
+                Ok("sent")
+            };
+            transport.in_time(frozen).await
+        });
+        assert!(matches!(ended, Err(Failure::MaybeSent(_))));
     }
 }
