@@ -162,6 +162,8 @@ impl StateDir {
         let open = || {
             let database = Connection::open(&file)?;
             database.busy_timeout(OPEN_WITHIN)?;
+            // The log grows while a frozen process keeps it from being folded in, and would never shrink again.
+            database.pragma_update(None, "journal_size_limit", 4 << 20)?;
             let version: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
             if version == 0 && may_create {
                 database.pragma_update(None, "journal_mode", "wal")?;
