@@ -35,6 +35,9 @@ pub(in crate::venues) trait Fields {
         self.figure(name)?.try_into().ok()
     }
 
+    /// Zero for a member that is left out or blank, and `None` for one that cannot be read.
+    fn figure_or_zero(&self, name: &str) -> Option<Decimal>;
+
     /// A list's rows. Brokers leave out a list that is empty.
     fn rows(&self, name: &str) -> &[Value];
 }
@@ -56,6 +59,11 @@ impl Fields for Value {
         let negative =
             self.text(name).starts_with('-') || self[name].as_f64().is_some_and(f64::is_sign_negative);
         self.figure(name).map(|figure| if negative { (-figure).normalize() } else { figure })
+    }
+
+    fn figure_or_zero(&self, name: &str) -> Option<Decimal> {
+        let is_blank = !self[name].is_number() && self.text(name).is_empty();
+        if is_blank { Some(Decimal::ZERO) } else { self.figure(name) }
     }
 
     fn rows(&self, name: &str) -> &[Value] {

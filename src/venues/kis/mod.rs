@@ -320,9 +320,14 @@ impl Dialect for Kis {
         let is_cancel = |row: &Value| row.text("cncl_yn") == "Y" && amends(row);
         let read = |row: &Value| {
             let side = side_from_code(row.text("sll_buy_dvsn_cd"))?;
-            let ticket = Ticket::new(row.text("pdno"), side, row.figure("ord_qty")?, row.figure("ord_unpr"));
+            let ticket = Ticket::new(
+                row.text("pdno"),
+                side,
+                row.figure("ord_qty")?,
+                Some(row.figure_or_zero("ord_unpr")?),
+            );
             Some(Row {
-                filled: row.figure("tot_ccld_qty").unwrap_or_default(),
+                filled: row.figure_or_zero("tot_ccld_qty")?,
                 value: row.figure("tot_ccld_amt"),
                 open: row.figure("rmn_qty")?,
                 rejected: row.whole("rjct_qty").is_some_and(|size| size > 0),

@@ -197,9 +197,8 @@ impl Dialect for Kiwoom {
 
     fn read_orders(body: &Value) -> Option<Vec<Row>> {
         let read = |row: &Value| {
-            let (side, filled) =
-                (side_from_code(row.text("io_tp_nm"))?, row.figure("cntr_qty").unwrap_or_default());
-            let price = row.figure("ord_uv").or_else(|| row.figure("ord_pric"));
+            let (side, filled) = (side_from_code(row.text("io_tp_nm"))?, row.figure_or_zero("cntr_qty")?);
+            let price = Some(row.figure_or_zero("ord_uv")?.max(row.figure_or_zero("ord_pric")?));
             let exchange = match (row.text("sor_yn"), row.text("stex_tp")) {
                 ("Y", _) => "SOR",
                 (_, "2") => "NXT",

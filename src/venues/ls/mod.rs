@@ -311,8 +311,7 @@ impl Dialect for Ls {
 
     fn read_orders(body: &Value) -> Option<Vec<Row>> {
         let read = |row: &Value| {
-            let (side, filled) =
-                (side_from_code(row.text("medosu"))?, row.figure("cheqty").unwrap_or_default());
+            let (side, filled) = (side_from_code(row.text("medosu"))?, row.figure_or_zero("cheqty")?);
             Some(Row {
                 filled,
                 value: row.figure("cheprice").map(|average| average.saturating_mul(filled)),
@@ -322,7 +321,12 @@ impl Dialect for Ls {
                 clock: row.text("ordtime").into(),
                 ..Row::new(
                     row.whole("ordno")?,
-                    Ticket::new(bare(row.text("expcode")), side, row.figure("qty")?, row.figure("price")),
+                    Ticket::new(
+                        bare(row.text("expcode")),
+                        side,
+                        row.figure("qty")?,
+                        Some(row.figure_or_zero("price")?),
+                    ),
                 )
             })
         };

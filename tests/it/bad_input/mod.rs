@@ -20,10 +20,10 @@ fn nested() -> String {
     "[".repeat(100_000) + &"]".repeat(100_000)
 }
 
-/// Replaces every number of four digits or more that does not begin with a zero, as symbols and codes do.
+/// Replaces every number of four digits or more, but for symbols and codes, which are short and begin with a zero.
 fn inflate_numbers(json: &str) -> String {
     let runs = json.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    let is_figure = |run: &[u8]| run.len() >= 4 && (b'1'..=b'9').contains(&run[0]);
+    let is_figure = |run: &[u8]| run[0].is_ascii_digit() && run.len() >= if run[0] == b'0' { 10 } else { 4 };
     let runs = runs.map(|run| if is_figure(run) { FORTY_DIGITS.as_bytes() } else { run });
     String::from_utf8(runs.collect::<Vec<_>>().concat()).unwrap()
 }
