@@ -51,8 +51,8 @@ impl Stream {
                 let (start, end) = candles.overdue(trusted, now.venue)?;
                 Job::Candles { symbol, interval, start, end }
             }
-            (Assembly::Depth(depth), _) if !depth.is_in_step() && self.carried.is_some() => {
-                Job::Snapshot { symbol }
+            (Assembly::Depth(depth), _) if self.carried.is_some() => {
+                depth.wants_snapshot().then_some(Job::Snapshot { symbol })?
             }
             _ => return None,
         };

@@ -199,6 +199,43 @@ proptest! {
     }
 }
 
+/// The venue has asks at every price from 1, and each update takes the best. Snapshots have 100 and trail by three.
+#[test]
+fn a_price_that_runs_past_the_snapshot_never_shows_a_wrong_top() {
+    let snapshot = |update: u64| {
+        let asks = Vec::from_iter(
+            (1..=100).map(|depth| Level { price: (update + depth).into(), size: Decimal::ONE }),
+        );
+        Book { asks: asks[..].into(), sequence: update, ..book_after(&[], 0) }
+    };
+    let (mut depth, mut out, mut asked_at, mut fetches) = (Depth::default(), Vec::new(), None, 0);
+    depth.fetched(snapshot(0), &mut out);
+    for update in 1..=1000 {
+        let asks = vec![Level { price: update.into(), size: Decimal::ZERO }];
+        let diff = BookDiff {
+            symbol: "S0",
+            first: update,
+            last: update,
+            bids: Vec::new(),
+            asks,
+            time: EPOCH,
+            received: EPOCH,
+        };
+        depth.streamed(&diff, &mut out);
+        if let Some(asked) = asked_at.take_if(|asked| update == *asked + 3) {
+            depth.fetched(snapshot(asked), &mut out);
+            fetches += 1;
+        } else if asked_at.is_none() && depth.wants_snapshot() {
+            asked_at = Some(update);
+        }
+    }
+    assert_eq!((fetches, out.len()), (10, 1011));
+    for event in out {
+        let Event::Book(book) = event else { panic!("{event:?}") };
+        assert_eq!(book.asks.best().map(|best| best.price), Some((book.sequence + 1).into()));
+    }
+}
+
 fn take(inbox: &Inbox) -> Vec<Event> {
     let mut backlog = Backlog::default();
     let _ = inbox.poll_take(&mut backlog, &mut Context::from_waker(Waker::noop()));
