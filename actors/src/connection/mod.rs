@@ -27,7 +27,7 @@ use self::link::{Disconnect, Link, Outgoing};
 pub(crate) use self::trunk::{Carrier, Trunks};
 use crate::error::{CallError, NotSent, readable};
 use crate::pipeline::Rest;
-use crate::request::excerpt;
+use crate::request::{Response, excerpt};
 use crate::supervisor::{Supervisor, attach};
 use crate::telemetry::{Note, Reporter};
 use crate::time::Time;
@@ -367,6 +367,10 @@ impl Line {
                 Signal::Shutdown => drop(self.tell(Happening::ShutdownNotice).await),
                 Signal::Error(text) => fatal = Some(Disconnect::Venue(excerpt(&text))),
                 Signal::BadCredential(text) => fatal = Some(Disconnect::BadCredential(excerpt(&text))),
+                Signal::Throttled(status, body) => {
+                    fatal = Some(Disconnect::Venue(excerpt(&body)));
+                    self.dialer.rest.heed(Response::new(status, [], body)).await;
+                }
                 Signal::ClockSkew => {
                     self.dialer.rest.pipeline.clock_doubted.notify_one();
                     fatal = Some(Disconnect::Venue("a timestamp outside its window".into()));

@@ -277,6 +277,15 @@ impl Rest {
         flight.map(move |result| result.unwrap_or_else(interrupted)).boxed_local()
     }
 
+    /// Pauses as if a refusal that came over a socket had answered a call. If all is paused already, it adds nothing.
+    pub(crate) async fn heed(&self, refusal: Response) {
+        let call = self.call(&Price::default(), Lane::Cancel, Duration::from_secs(1));
+        if let Ok(mut grant) = self.acquire(&call).await {
+            grant.sending();
+            let _ = self.pipeline.settle(grant, refusal, "a subscription", &[]);
+        }
+    }
+
     /// Opens the public socket, or the account's if this has a key. `token` is for a key that has a login.
     pub(crate) async fn dial(
         &self,

@@ -128,6 +128,8 @@ pub enum Signal {
     Shutdown,
     /// Something was refused, so the socket cannot be trusted.
     Error(String),
+    /// A command drew a throttle or a ban. The status and the body are judged as a REST reply's would be.
+    Throttled(u16, String),
     /// The subscription was refused for its timestamp.
     ClockSkew,
     /// The key was refused.

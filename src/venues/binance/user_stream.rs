@@ -21,6 +21,8 @@ pub(super) struct UserStream {
 #[derive(Deserialize)]
 struct Envelope<'a> {
     id: Option<u64>,
+    #[serde(default)]
+    status: u16,
     error: Option<Failure>,
     #[serde(borrow)]
     event: Option<&'a RawValue>,
@@ -83,6 +85,12 @@ impl Protocol for UserStream {
         let envelope: Envelope<'_> = serde_json::from_slice(message).map_err(undecodable)?;
         let Some(event) = envelope.event else {
             out.signals.extend(match envelope.error {
+                Some(Failure { code, msg }) if matches!(envelope.status, 418 | 429) => {
+                    Some(Signal::Throttled(
+                        envelope.status,
+                        serde_json::json!({ "code": code, "msg": msg }).to_string(),
+                    ))
+                }
                 Some(Failure { code: -1021, .. }) => Some(Signal::ClockSkew),
                 Some(Failure { code: code @ (-1002 | -1022 | -2014 | -2015), msg }) => {
                     Some(Signal::BadCredential(format!("{code} {msg}")))

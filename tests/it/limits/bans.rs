@@ -1,5 +1,6 @@
 //! What follows a 429 or a 418.
 
+use moorline::sim::{Frame, Sockets};
 use moorline::{CallError, NotSent};
 
 use super::*;
@@ -71,4 +72,22 @@ fn a_restarted_credential_has_forgotten_no_ban_and_another_address_knows_nothing
     ));
     client.request("other", ticker()).wait().unwrap();
     assert_eq!(rig.sim.score(Venue::Upbit).banned, 1);
+}
+
+#[test]
+fn a_ban_that_is_told_over_the_private_socket_stops_the_calls_too() {
+    let rig = Rig::new(distant());
+    let (running, client) = ready(&rig, Venue::Binance, "");
+    let (watcher, _events) = running.client("watcher");
+    watcher.subscribe("binance", moorline::Channel::Orders, [""; 0]);
+    let until = jiff::Timestamp::now().as_millisecond() + 600_000;
+    let ban = format!(r#"{{"id":1,"status":418,"error":{{"code":-1003,"msg":"IP banned until {until}."}}}}"#);
+    eventually("the socket is open", || {
+        rig.sim.push_frame(Venue::Binance, Sockets::Private, Frame::Text(ban.clone())) > 0
+    });
+    eventually("the ban is known", || !rig.logs.lines("ban").is_empty());
+    match client.request("binance", candles()).wait() {
+        Err(CallError::NotSent(NotSent::Deadline { retry_in })) => assert!(retry_in > secs(500)),
+        other => panic!("{other:?}"),
+    }
 }
