@@ -68,7 +68,10 @@ impl Runtime {
 
     /// Starts everything on threads of its own, and returns. It works with or without an async runtime.
     pub fn start(self) -> Result<Running, Error> {
-        let Runtime { settings, strategies, problems, resolver } = self;
+        let Runtime { settings, strategies, mut problems, resolver } = self;
+        problems.extend(
+            settings.misspelt_tables(&Vec::from_iter(strategies.iter().map(|(name, _)| name.to_lowercase()))),
+        );
         if !problems.is_empty() {
             return Err(SettingsError { file: settings.file, problems }.into());
         }

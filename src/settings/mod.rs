@@ -199,4 +199,17 @@ impl Settings {
         }
         Err(SettingsError { file: self.file.clone(), problems })
     }
+
+    /// A strategy that lacks a table would run on its defaults, so an unused table of nearly its name is a problem.
+    /// Any other unused table may be another program's.
+    pub(crate) fn misspelt_tables(&self, names: &[String]) -> Vec<String> {
+        let unused = || self.strategies.keys().filter(|table| !names.contains(table));
+        let problem = |name: &String| {
+            let table = unused().find(|table| strsim::damerau_levenshtein(table, name) <= 2)?;
+            Some(format!(
+                "strategies.{table}: did you mean `{name}`? If not, add an empty [strategies.{name}]"
+            ))
+        };
+        names.iter().filter(|name| !self.strategies.contains_key(*name)).filter_map(problem).collect()
+    }
 }

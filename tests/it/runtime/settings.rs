@@ -122,8 +122,6 @@ fn a_file_as_windows_saves_it_reads_as_a_clean_one() {
 
 #[test]
 fn a_strategys_own_settings_are_as_strict_and_keep_the_runtime_from_starting() {
-    struct Idle;
-    impl Strategy for Idle {}
     let toml = "[venues.upbit]\nurl = 'http://127.0.0.1:1'\n[strategies]\n\
                 a = { symbols = [], levels = '2' }\nb = { symbols = [], levels = 2, levle = 3 }\nc = { stray = 1 }";
     let runtime = Runtime::new(Settings::parse(toml).unwrap())
@@ -139,6 +137,21 @@ fn a_strategys_own_settings_are_as_strict_and_keep_the_runtime_from_starting() {
     ] {
         assert!(error.contains(part), "{part} in {error}");
     }
+}
+
+struct Idle;
+
+impl Strategy for Idle {}
+
+#[test]
+fn a_misspelt_table_does_not_leave_its_strategy_on_defaults() {
+    let rig = crate::support::Rig::new(moorline::sim::Sim::builder().quiet());
+    let venue = rig.public(moorline::sim::Venue::Upbit, "");
+    let start = |tables: &str| rig.runtime(&format!("{venue}{tables}")).strategy("grid", || Idle).start();
+    let error = start("[strategies.gird]\nsize = 1").err().unwrap().to_string();
+    assert!(error.contains("strategies.gird: did you mean `grid`?"), "{error}");
+    assert!(start("[strategies.gird]\nsize = 1\n[strategies.grid]").is_ok());
+    assert!(start("[strategies.spread]\nsize = 1").is_ok());
 }
 
 /// Loads settings whose one strategy has the symbol `${MOORLINE_TEST_SYMBOL}`, beside this `.env`.
