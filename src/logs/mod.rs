@@ -37,7 +37,8 @@ pub(crate) fn init_at(default_level: &str) {
     let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(output.clone());
     let format = match std::env::var("MOORLINE_LOG_FORMAT") {
         Ok(name) if name.eq_ignore_ascii_case("json") => format.json().flatten_event(true).boxed(),
-        _ => format.with_ansi(io::stderr().is_terminal()).boxed(),
+        // Windows's older console prints colour codes as text.
+        _ => format.with_ansi(cfg!(unix) && io::stderr().is_terminal()).boxed(),
     };
     let subscriber = tracing_subscriber::registry().with(format).with(output.repeats.clone()).with(filter);
     if subscriber.try_init().is_ok() && OUTPUT.set(output.clone()).is_ok() {

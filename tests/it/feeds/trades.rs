@@ -4,7 +4,7 @@ use moorline::sim::{Frame, RestFault, Sim, Sockets, Venue};
 use moorline::{Channel, Event, FeedState, Source};
 
 use super::watcher::{BRISK, Watcher, busy, calls, trades_path};
-use crate::support::{Rig, eventually, ms, secs, symbol};
+use crate::support::{Rig, eventually, secs, symbol};
 
 on_both_venues!(
     resets_lose_no_trade,
@@ -193,7 +193,7 @@ fn after_a_sleep_each_venue_reconnects_once_and_catches_up_in_order() {
         let watch = rig.command(&format!("watch {} trades {} --json", venue.name(), symbol(venue)));
         eventually("trades come", || watch.stdout().lines().count() > 20);
         watch.signal("STOP");
-        std::thread::sleep(ms(4000));
+        std::thread::sleep(secs(4));
         watch.signal("CONT");
         eventually("it is live again", || watch.stdout().matches("\"live\"").count() >= 2);
         rig.sim.set_trade_rates(venue, 0.0).unwrap();

@@ -53,6 +53,7 @@ fn served(bot: &Process) -> usize {
     bot.stdout().matches("bot served").count()
 }
 
+#[cfg(unix)]
 #[track_caller]
 pub fn serves(bot: &Process, more: usize) {
     let goal = served(bot) + more;
