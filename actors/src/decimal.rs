@@ -22,10 +22,14 @@ pub fn leading_decimal(text: &[u8]) -> Option<(Decimal, &[u8])> {
         (low, rest) = append_digits(low, fraction);
         scale = fraction.len() - rest.len();
     }
-    if whole == 0 || scale > SHORT || whole + scale > SHORT || matches!(rest, [b'e' | b'E', ..]) {
-        return widen(text, scale, rest);
+    // Plain words stay in registers. A `Decimal` from `widen` would be stored in quarters and loaded whole, which stalls.
+    let (mut high, mut negative) = (0, false);
+    if whole == 0 || whole + scale > SHORT || matches!(rest, [b'e' | b'E', ..]) {
+        let mantissa;
+        (negative, mantissa, scale, rest) = widen(text, scale, rest)?;
+        (low, high) = (mantissa as u64, (mantissa >> 64) as u32);
     }
-    Some((Decimal::from_parts(low as u32, (low >> 32) as u32, 0, false, scale as u32), rest))
+    Some((Decimal::from_parts(low as u32, (low >> 32) as u32, high, negative, scale as u32), rest))
 }
 
 /// The whole number that a text begins with, and what follows it. `None` past 19 digits.
@@ -66,12 +70,12 @@ fn join(ones: u64) -> u64 {
     fours.wrapping_mul(10_000 << 32 | 1) >> 32
 }
 
-/// Finishes a number that has a sign, an exponent, or more digits than 64 bits hold.
+/// The sign, mantissa and scale of a number with a sign, an exponent, or more digits than 64 bits hold.
 #[cold]
-fn widen<'a>(text: &'a [u8], scale: usize, mut rest: &'a [u8]) -> Option<(Decimal, &'a [u8])> {
+fn widen<'a>(text: &'a [u8], scale: usize, mut rest: &'a [u8]) -> Option<(bool, u128, usize, &'a [u8])> {
     if let [b'-', positive @ ..] = text {
         let (number, rest) = leading_decimal(Some(positive).filter(|text| !text.starts_with(b"-"))?)?;
-        return Some((if number.is_zero() { number } else { -number }, rest));
+        return Some((true, number.mantissa().unsigned_abs(), number.scale() as usize, rest));
     }
     let digits = &text[..text.len() - rest.len()];
     let mut digits = digits.iter().filter(|byte| **byte != b'.').map(|digit| u128::from(digit - b'0'));
@@ -96,7 +100,7 @@ fn widen<'a>(text: &'a [u8], scale: usize, mut rest: &'a [u8]) -> Option<(Decima
         }
         (mantissa, scale) = (mantissa / 10, scale - 1);
     }
-    Some((Decimal::from_i128_with_scale(mantissa as i128, scale as u32), rest))
+    Some((false, mantissa, scale, rest))
 }
 
 #[cfg(test)]

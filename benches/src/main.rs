@@ -1,6 +1,7 @@
 //! Measures Moorline beside its peers, on loopback only.
 
 mod calls;
+mod chart;
 mod child;
 mod feeds;
 mod footprint;
@@ -34,6 +35,8 @@ const GROUPS: &[Group] = &[
 enum Command {
     /// Every speed benchmark, in under 15 minutes.
     Speed(Common),
+    /// Draws the output of `speed --json`, from standard input, as SVG.
+    Chart,
     /// CPU per Binance message, from the socket to the consumer's callback.
     Ingest(Common),
     /// The same over TLS, for the other venues, and on recordings.
@@ -71,6 +74,7 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Speed(options) => GROUPS.iter().try_for_each(|group| run(*group, &options)),
+        Command::Chart => chart::draw(),
         Command::Ingest(options) => run(cases::ingest, &options),
         Command::Venues(options) => run(cases::venues, &options),
         Command::Scale(options) => run(cases::scale, &options),

@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::child::Child;
-use crate::venue::{Ready, Traffic};
+use crate::venue::{Ready, Traffic, keep_to_core};
 use tally::{Cost, Tally};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -89,6 +89,9 @@ fn measure(contender: Contender, traffic: &Traffic) -> Result<Cost> {
 /// Runs one contender in this process, and prints its cost once every consumer has had everything.
 pub fn consume(options: &ConsumerOptions) -> Result<()> {
     let race: Race = serde_json::from_str(&options.race)?;
+    if race.server.traffic.pace.is_some() {
+        keep_to_core(1)?;
+    }
     let consumers = if let Contender::Moorline(strategies) = race.contender { strategies } else { 1 };
     let (mut tallies, verdicts): (Vec<_>, Vec<_>) =
         (0..consumers).map(|_| Tally::new(&race.server)).collect::<Result<_>>()?;

@@ -16,7 +16,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{io, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use feed::Feed;
@@ -101,6 +101,17 @@ pub fn serve(options: &Options) -> Result<()> {
         }
     });
     io::copy(&mut io::stdin(), &mut io::sink())?;
+    Ok(())
+}
+
+/// Binds this thread, and those that it starts. Left alone, the scheduler would queue a woken consumer behind
+/// the spinning sender, or let it run there with no core to wake.
+pub fn keep_to_core(index: usize) -> Result<()> {
+    let core = core_affinity::get_core_ids().and_then(|cores| cores.get(index).copied());
+    ensure!(
+        core.is_some_and(core_affinity::set_for_current),
+        "latency needs two cores that threads can be bound to"
+    );
     Ok(())
 }
 

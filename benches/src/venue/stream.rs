@@ -13,7 +13,7 @@ use tungstenite::protocol::Role;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-use super::{Exchange, Kind, Receipts, Venue, now_ns};
+use super::{Exchange, Kind, Receipts, Venue, keep_to_core, now_ns};
 
 const MESSAGES_PER_WRITE: usize = Receipts::EVERY as usize;
 /// The most messages sent but not yet consumed. A client's queue of 65,536 events or 8,192 books thus never
@@ -133,6 +133,7 @@ fn flood(writer: &Writer, venue: &Venue) -> Result<()> {
 
 /// Returns when each was sent. It spins, since a sleep is less exact than the gap is long.
 fn send_evenly(writer: &Writer, writes: &[Vec<u8>], gap: Duration) -> Result<Vec<u64>> {
+    keep_to_core(0)?;
     let (mut sent_at, mut due) = (Vec::with_capacity(writes.len()), Instant::now());
     for frame in writes {
         while Instant::now() < due {

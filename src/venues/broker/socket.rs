@@ -79,8 +79,9 @@ pub(super) struct Socket<W> {
     room: usize,
     held: BTreeSet<Slot>,
     wanted: BTreeSet<Topic>,
-    /// The same by symbol, for asking about every message, and whether any of it is raw.
-    listening: (foldhash::HashMap<&'static [u8], (&'static str, Vec<Channel>)>, bool),
+    /// The same by symbol, for asking about every message.
+    listening: foldhash::HashMap<&'static [u8], (&'static str, Vec<Channel>)>,
+    wants_raw: bool,
     /// The raw topics that are one of our own registrations.
     shared: BTreeMap<Topic, Slot>,
     asked: Option<Asked>,
@@ -105,6 +106,7 @@ impl<W: Wording> Socket<W> {
             held: BTreeSet::new(),
             wanted: BTreeSet::new(),
             listening: Default::default(),
+            wants_raw: false,
             shared: BTreeMap::new(),
             asked: None,
             tallies,
@@ -201,10 +203,10 @@ impl<W: Wording> Protocol for Socket<W> {
 
     fn command(&mut self, id: u64, wanted: &BTreeSet<Topic>, asked: &BTreeSet<Topic>) -> Command {
         self.wanted.clone_from(wanted);
-        self.listening = Default::default();
+        (self.listening, self.wants_raw) = Default::default();
         for &Topic { channel, symbol } in wanted {
-            self.listening.0.entry(symbol.as_bytes()).or_insert((symbol, Vec::new())).1.push(channel);
-            self.listening.1 |= channel == Channel::Raw;
+            self.listening.entry(symbol.as_bytes()).or_insert((symbol, Vec::new())).1.push(channel);
+            self.wants_raw |= channel == Channel::Raw;
         }
         self.volumes.retain(|symbol| wanted.contains(&Topic { channel: Channel::Trades, symbol }));
         self.place_raw(asked);
@@ -221,15 +223,7 @@ impl<W: Wording> Protocol for Socket<W> {
 
     fn decode(&mut self, message: &[u8], out: &mut Decoded) -> Result<(), DecodeError> {
         let Socket {
-            wording,
-            held,
-            listening: (wanted, wants_raw),
-            asked,
-            tallies,
-            volumes,
-            stories,
-            refusals,
-            ..
+            wording, held, listening, wants_raw, asked, tallies, volumes, stories, refusals, ..
         } = self;
         if *wants_raw {
             raw::hand_on(wording, message, &self.wanted, out);
@@ -238,7 +232,7 @@ impl<W: Wording> Protocol for Socket<W> {
         let stamp = |symbol| Stamp { venue, symbol, received, source: Source::Stream };
         let read = wording.read(message, Seoul(received), |heard| match heard {
             Heard::Trade(symbol, print) => {
-                let Some(&(symbol, ref channels)) = wanted.get(symbol) else { return };
+                let Some(&(symbol, ref channels)) = listening.get(symbol) else { return };
                 if channels.contains(&Channel::Trades) {
                     if volumes.shows_a_hole(symbol, print) {
                         let gap = Gap { venue, channel: Channel::Trades, symbol };
@@ -251,7 +245,7 @@ impl<W: Wording> Protocol for Socket<W> {
                 }
             }
             Heard::Book(symbol, ladder) => {
-                let Some(&(symbol, ref channels)) = wanted.get(symbol) else { return };
+                let Some(&(symbol, ref channels)) = listening.get(symbol) else { return };
                 for channel in
                     [Channel::Book, Channel::Quotes].iter().filter(|channel| channels.contains(channel))
                 {

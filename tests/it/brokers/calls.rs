@@ -141,7 +141,7 @@ fn a_holding_in_several_lots_is_one_balance() {
     let running = rig.start(&settings(&rig, Venue::Kiwoom, ""));
     let lot = |code| serde_json::json!({ "stk_cd": code, "rmnd_qty": "000005", "trde_able_qty": "000003" });
     let body = serde_json::json!({ "return_code": 0, "acnt_evlt_remn_indv_tot": [lot("A005930"), lot("Q500001"), lot("A005930")] });
-    rig.sim.script(Venue::Kiwoom, "POST", "kt00018", 1, RestFault::reply(200, &[], &body.to_string()));
+    rig.sim.script(Venue::Kiwoom, "POST", "kt00018", 1, RestFault::reply(200, &[], body.to_string()));
     let balances = running.client("test").0.balances("kiwoom").wait().unwrap();
     let told = balances[1..].iter().map(|held| format!("{} {} {}", held.currency, held.free, held.locked));
     assert_eq!(Vec::from_iter(told), ["005930 6 4", "500001 3 2"]);

@@ -331,8 +331,14 @@ impl Stream {
                     }
                     self.delivered += 1;
                     match (event, &mut self.latest) {
-                        (Event::Trade(new), Some((Event::Trade(old), at))) => (*old, *at) = (*new, now),
-                        (Event::Quote(new), Some((Event::Quote(old), at))) => (*old, *at) = (*new, now),
+                        (Event::Trade(new), Some((Event::Trade(old), at))) => {
+                            *old = *new;
+                            *at = now;
+                        }
+                        (Event::Quote(new), Some((Event::Quote(old), at))) => {
+                            *old = *new;
+                            *at = now;
+                        }
                         (_, latest) => {
                             if let Some((Event::Book(replaced), _)) = latest.replace((event.clone(), now)) {
                                 outbox.retire(replaced);
