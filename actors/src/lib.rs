@@ -10,6 +10,7 @@ mod client;
 mod connection;
 mod credential;
 mod decimal;
+mod departure;
 mod error;
 mod event;
 mod events;

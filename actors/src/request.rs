@@ -31,6 +31,8 @@ pub struct Request {
     pub(crate) signed: bool,
     pub(crate) background: bool,
     pub(crate) deadline: Option<Duration>,
+    /// For an order: when it must have left, however long connecting takes.
+    pub(crate) send_by: Option<Time>,
 }
 
 impl Request {
@@ -44,6 +46,7 @@ impl Request {
             signed: false,
             background: false,
             deadline: None,
+            send_by: None,
         }
     }
 

@@ -24,7 +24,7 @@ use rustls::pki_types::CertificateDer;
 
 use crate::bodies::Bodies;
 use crate::request::{Response, Wire};
-use crate::time::Clock;
+use crate::time::{Clock, Time};
 
 /// The statuses of a throttle and a ban.
 const SLOW_DOWN: [u16; 2] = [418, 429];
@@ -115,6 +115,7 @@ impl Transport {
         url: &str,
         headers: &[(String, String)],
         wire: &Wire,
+        send_by: Option<Time>,
     ) -> Result<Response, Failure> {
         let url = if wire.query.is_empty() { url.to_owned() } else { format!("{url}?{}", wire.query) };
         let mut request = self
@@ -129,9 +130,9 @@ impl Transport {
         }
         let call = async {
             let sent = self.clock.now();
-            let sending =
-                if wire.body.is_empty() { request.send() } else { request.send_body(wire.body.clone()) };
-            let mut reply = sending.await.map_err(failure)?;
+            let sending = crate::departure::send_by(request, wire.body.clone().into(), self.clock, send_by);
+            let late = || Failure::NotSent("no connection before the order's deadline".into());
+            let mut reply = sending.await.ok_or_else(late)?.map_err(failure)?;
             let span = (sent, self.clock.now());
             let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
             if reply.status().is_informational() {

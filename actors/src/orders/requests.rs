@@ -132,7 +132,7 @@ impl Desk {
             self.scribe.write(JournalWrite::Admit(owner, Some(entry(id, saved, true)), allowance)).await?;
             Ok((request, instrument))
         };
-        let (request, instrument) = tokio::select! {
+        let (mut request, instrument) = tokio::select! {
             biased;
             () = withdrawn.notified() => Err(NotSent::Withdrawn),
             () = rest.pipeline.ledger.clock.sleep_until(deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
@@ -142,7 +142,7 @@ impl Desk {
             return paper.place(rest, order, id, &instrument).await;
         }
         let (_, mut call) = rest.prepare(&request)?;
-        call.deadline = deadline;
+        (call.deadline, request.send_by) = (deadline, Some(deadline));
         let response =
             rest.write(request, true, &call, withdrawn.notified()).await.map_err(|error| match error {
                 CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {

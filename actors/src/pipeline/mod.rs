@@ -257,11 +257,14 @@ impl Rest {
             let wire = rewrite.into_iter().fold(wire, |wire, rewrite| rewrite(wire));
             let url = format!("{}{}", pipeline.setup.addresses.rest, request.path);
             grant.sending();
-            let result =
-                match pipeline.transport.send(request.method.clone(), &url, &request.headers, &wire).await {
-                    Ok(response) => pipeline.settle_for(guest, grant, response, &request.path, &wire.secrets),
-                    Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
-                };
+            let result = match pipeline
+                .transport
+                .send(request.method.clone(), &url, &request.headers, &wire, request.send_by)
+                .await
+            {
+                Ok(response) => pipeline.settle_for(guest, grant, response, &request.path, &wire.secrets),
+                Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
+            };
             let (credential, error) =
                 (key.map(|key| key.name), result.as_ref().err().map(|setback| &setback.error));
             pipeline.tally.borrow_mut().ended(credential, &request.path, error);

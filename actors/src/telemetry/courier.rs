@@ -30,7 +30,7 @@ impl Courier {
     }
 
     async fn send(&self, method: Method, url: &str, wire: Wire) -> Result<Response, String> {
-        match self.0.send(method, url, &[], &wire).await {
+        match self.0.send(method, url, &[], &wire, None).await {
             Ok(response) | Err(Failure::Refused(response)) => Ok(response),
             Err(Failure::NotSent(cause) | Failure::MaybeSent(cause)) => Err(cause),
         }

@@ -239,7 +239,7 @@ impl Rest {
         let (path, wire) = login.token_call(purpose);
         grant.sending();
         let url = format!("{}{path}", pipeline.setup.addresses.rest);
-        let response = match pipeline.transport.send(Method::POST, &url, &[], &wire).await {
+        let response = match pipeline.transport.send(Method::POST, &url, &[], &wire, None).await {
             Ok(response) => pipeline.settle(grant, response, path, &wire.secrets),
             Err(failure) => Err(pipeline.fail(grant, failure, path)),
         };

@@ -1,5 +1,9 @@
 //! An order whose reply is lost is never sent again, and what became of it is found out.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use super::trader::*;
 
 on_both_venues!(
@@ -13,6 +17,7 @@ on_both_venues!(
     an_orders_actor_that_crashes_forgets_nothing,
     an_unknown_order_that_another_program_cancels_is_found_with_its_fills,
     an_order_that_queries_show_very_late_is_still_found_and_cancelled,
+    an_order_with_no_connection_by_its_deadline_never_goes_out,
 );
 
 fn an_order_that_filled_behind_a_lost_reply_is_unknown_and_then_filled(venue: Venue) {
@@ -162,6 +167,32 @@ fn an_order_that_queries_show_very_late_is_still_found_and_cancelled(venue: Venu
     eventually("it is cancelled", || trader.states(&id).contains(&Cancelled));
     assert_eq!(trader.states(&id), [Unknown, Unsent, Open, Cancelled]);
     trader.assert_fills(&market, &id);
+}
+
+fn an_order_with_no_connection_by_its_deadline_never_goes_out(venue: Venue) {
+    let (market, stalled) = (Market::new(venue), Arc::new(AtomicBool::new(false)));
+    let (address, is_stalled) = (market.sim.address(), stalled.clone());
+    let resolver = move |_: &str, _| {
+        eventually("the name resolves", || !is_stalled.load(SeqCst));
+        Ok(vec![address])
+    };
+    let settings =
+        market.settings(&(market.roomy() + "timeout = \"100s\"")).replace("127.0.0.1", "localhost");
+    let running = Arc::new(market.runtime(&settings).resolver(resolver).start().unwrap());
+    let mut trader = Trader::new(&running, venue, "trader");
+    trader.outcome(market.resting(), Open);
+    stalled.store(true, SeqCst);
+    // Each order that gets one of the few open connections keeps it past the deadline.
+    market.sim.set_order_faults(venue, &[(OrderFault::ExecutedThenLate(secs(3)), 1.0)]);
+    let ids = [(); 10].map(|()| trader.send(market.resting().deadline(secs(2))));
+    eventually("each has an outcome", || ids.iter().all(|id| !trader.states(id).is_empty()));
+    stalled.store(false, SeqCst);
+    let unsent: Vec<_> = orders(&trader.heard).filter(|order| order.state == Unsent).cloned().collect();
+    assert!(
+        unsent.iter().any(|order| order.error.as_ref().unwrap().to_string().contains("no connection before"))
+    );
+    trader.outcome(market.resting(), Open);
+    assert_eq!(market.calls("POST"), 12 - unsent.len());
 }
 
 #[test]
