@@ -147,6 +147,10 @@ impl Carrier for Tenant {
         // A topic that was dropped and wanted again must be confirmed again.
         let mut told = self.told.borrow_mut();
         (told.confirmed, told.declined) = Default::default();
+        // One that joins while there is no socket must hear of that, or it would never be polled.
+        if told.phase != Phase::Open {
+            told.phase = Phase::Starting;
+        }
         self.trunk.upgrade().into_iter().for_each(|trunk| trunk.changed.notify_one());
     }
 

@@ -46,6 +46,8 @@ pub(crate) struct Feed {
     /// By subscriber. The slot of one that has gone is used again.
     inboxes: Vec<Arc<Inbox>>,
     closed: bool,
+    /// How often it has restarted.
+    life: u64,
 }
 
 /// Changes what one consumer hears.
@@ -67,7 +69,8 @@ impl Message for Interest {
     type Result = ();
 }
 
-struct Done(Job, Option<Fetched>);
+/// A job, its result, and the life of the actor that asked for it.
+struct Done(Job, Option<Fetched>, u64);
 
 impl Message for Done {
     type Result = ();
@@ -94,6 +97,7 @@ impl Feed {
             lines: HashMap::new(),
             inboxes: Vec::new(),
             closed: false,
+            life: 0,
         }
     }
 
@@ -118,6 +122,7 @@ impl Feed {
         if (tick || rules.needs_poll) && !self.closed {
             let (steering, jobs) = rules.poll(self.now());
             self.steer(steering, ctx);
+            let life = self.life;
             for job in jobs {
                 let (fetcher, feed, venue) = (self.fetcher.clone(), ctx.address(), self.dialer.rest.venue());
                 actix_rt::spawn(async move {
@@ -125,7 +130,7 @@ impl Feed {
                     let fetched = result
                         .inspect_err(|error| tracing::debug!(event = "fetch_failed", venue, %error))
                         .ok();
-                    feed.do_send(Done(job, fetched));
+                    feed.do_send(Done(job, fetched, life));
                 });
             }
         }
@@ -198,6 +203,7 @@ impl Actor for Feed {
 
 impl Supervised for Feed {
     fn restarting(&mut self, ctx: &mut Context<Self>) {
+        self.life += 1;
         let steering = self.rules.lock().handle_restart(self.dialer.rest.now());
         self.steer(steering, ctx);
     }
@@ -216,7 +222,11 @@ impl Handler<News> for Feed {
 impl Handler<Done> for Feed {
     type Result = ();
 
-    fn handle(&mut self, Done(job, fetched): Done, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Done(job, fetched, life): Done, ctx: &mut Context<Self>) {
+        // A restart asks again for all but histories. A second answer would set off a second run of polls.
+        if life != self.life && !matches!(job, Job::History { .. }) {
+            return;
+        }
         self.rules.lock().handle_fetched(job, fetched, self.now());
         self.act(ctx, false);
     }

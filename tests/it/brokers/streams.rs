@@ -434,3 +434,21 @@ fn a_wrong_hts_id_does_not_cost_the_market_data() {
     until_topics(&rig, Venue::Kis, 1);
     assert_eq!((rig.sim.score(Venue::Kis).dials, rig.logs.lines("notices_refused").len()), (4, 1));
 }
+
+#[test]
+fn a_topic_that_joins_while_another_process_has_the_socket_is_polled() {
+    let (rig, venue) = (Rig::new(super::quiet()), Venue::Kiwoom);
+    let [holder, other] = [(); 2].map(|()| rig.start(&super::settings(&rig, venue, "")));
+    let (streaming, mut streamed) = holder.client("test");
+    streaming.subscribe(venue.name(), Channel::Trades, ["005930"]);
+    super::until_feed(&mut streamed, FeedState::Live);
+    let (polling, mut polled) = other.client("test");
+    for channel in [Channel::Trades, Channel::Quotes] {
+        polling.subscribe(venue.name(), channel, ["005930"]);
+        crate::support::events_until(
+            &mut polled,
+            "it is polled",
+            |event| matches!(event, Event::Feed(change) if (change.channel, change.state) == (channel, FeedState::Fallback)),
+        );
+    }
+}
