@@ -8,7 +8,6 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
-use url::{Host, Url};
 
 /// The header that carries the token, for a client that can set one.
 pub(crate) const TOKEN_HEADER: &str = "x-moorline-token";
@@ -94,11 +93,14 @@ impl Access {
         }
         // A page can point a name of its own at this host, but it cannot make `Host` say another name.
         let host = visitor.host.ok_or(Denied::Host)?;
-        let known = match Url::parse(&format!("http://{host}")).ok().as_ref().and_then(Url::host) {
-            Some(Host::Domain(name)) => name == "localhost" || self.hosts.iter().any(|known| known == name),
-            address => address.is_some(),
-        };
-        if !known {
+        let name = host
+            .rsplit_once(':')
+            .filter(|(_, port)| port.parse::<u16>().is_ok())
+            .map_or(host, |(name, _)| name);
+        let mut known = self.hosts.iter().map(String::as_str).chain(["localhost"]);
+        if name.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
+            && !known.any(|known| known.eq_ignore_ascii_case(name))
+        {
             return Err(Denied::Host);
         }
         // Some WebSocket libraries name the server itself as their origin.
@@ -157,6 +159,8 @@ mod tests {
             (Visitor { host: Some("[::1]:8101"), ..local }, Ok(())),
             (Visitor { origin: Some("http://127.0.0.1:8101"), ..local }, Ok(())),
             (Visitor { host: Some("localhost.example:8101"), ..local }, Err(Denied::Host)),
+            (Visitor { host: Some("[::1]"), ..local }, Ok(())),
+            (Visitor { host: Some("127.0.0.1.example"), ..local }, Err(Denied::Host)),
             (Visitor { host: None, ..local }, Err(Denied::Host)),
             (Visitor { origin: Some("http://127.0.0.1:3000"), ..local }, Err(Denied::WebPage)),
             (Visitor { origin: Some("null"), ..local }, Err(Denied::WebPage)),

@@ -15,7 +15,8 @@ use crate::time::Time;
 const PROVEN_AFTER: SignedDuration = SignedDuration::from_hours(1);
 const AFTER_REJECTIONS: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(2 * 3600));
 const AFTER_REFUSALS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(1800));
-const AFTER_FAILURES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
+/// Cancels wait for the token too, so an outage must not leave a long pause behind.
+const AFTER_FAILURES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 /// How often to look whether another process has finished its issue.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
