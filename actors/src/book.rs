@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::iter::once;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -27,7 +28,9 @@ pub struct Level {
 /// Levels sit in chunks that books share. An update copies only the chunks that it touches.
 #[derive(Debug, Clone, Default)]
 pub struct Levels {
-    chunks: Arc<[Chunk]>,
+    /// Most updates touch only this one, and leave the list of the others shared too.
+    top: Chunk,
+    deeper: Arc<[Chunk]>,
     len: usize,
 }
 
@@ -45,7 +48,7 @@ impl Levels {
     /// The best level, unless the side is empty.
     #[inline]
     pub fn best(&self) -> Option<Level> {
-        self.chunks.first()?.first().copied()
+        self.top.first().copied()
     }
 
     /// How many levels there are.
@@ -55,12 +58,12 @@ impl Levels {
 
     /// Whether there is no level.
     pub fn is_empty(&self) -> bool {
-        self.chunks.is_empty()
+        self.len == 0
     }
 
     /// Every level, best first.
     pub fn iter(&self) -> impl Iterator<Item = Level> + '_ {
-        self.chunks.iter().flat_map(|chunk| chunk.iter().copied())
+        once(&self.top).chain(&*self.deeper).flat_map(|chunk| chunk.iter().copied())
     }
 
     /// This side with new sizes, of which zero removes a level. `better` is how a better price compares.
@@ -72,9 +75,10 @@ impl Levels {
         let ahead = |first: &Level, second: &Level| compare(&first.price, &second.price) == better;
         let changes = in_order(changes, ahead, better);
         let Scratch { levels, chunks } = scratch;
-        let (mut changes, mut later, mut len, mut merged) = (&changes[..], &self.chunks[..], self.len, 0);
+        let (mut changes, mut later, mut len, mut merged) = (&changes[..], &self.deeper[..], self.len, 0);
+        let mut top = Some(&self.top);
         while !changes.is_empty() || merged > 0 {
-            let chunk = later.split_off_first();
+            let chunk = top.take().or_else(|| later.split_off_first());
             let held = chunk.map_or(&[][..], |chunk| chunk);
             let count = match held.last() {
                 Some(worst) if !later.is_empty() => changes.partition_point(|change| !ahead(worst, change)),
@@ -92,7 +96,12 @@ impl Levels {
                 chunks.extend(cut(&levels[..std::mem::take(&mut merged)]));
             }
         }
-        Levels { chunks: chunks.drain(..).chain(later.iter().cloned()).collect(), len }
+        let mut made = chunks.drain(..);
+        let top = made.next().or_else(|| later.split_off_first().cloned()).unwrap_or_default();
+        let is_untouched = made.len() == 0 && later.len() == self.deeper.len();
+        let deeper =
+            if is_untouched { self.deeper.clone() } else { made.chain(later.iter().cloned()).collect() };
+        Levels { top, deeper, len }
     }
 }
 
@@ -150,7 +159,10 @@ fn cut(levels: &[Level]) -> impl Iterator<Item = Chunk> {
 impl From<&[Level]> for Levels {
     /// The levels must be in order, best first.
     fn from(levels: &[Level]) -> Levels {
-        Levels { chunks: cut(levels).collect(), len: levels.len() }
+        let mut chunks = cut(levels);
+        let top = chunks.next().unwrap_or_default();
+        let deeper = if top.len() == levels.len() { Arc::default() } else { chunks.collect() };
+        Levels { top, deeper, len: levels.len() }
     }
 }
 
@@ -236,8 +248,8 @@ mod tests {
                 for change in &diff {
                     if change.1 == 0 { model.remove(&rank(change.0)) } else { model.insert(rank(change.0), level(change)) };
                 }
-                prop_assert!(levels.chunks.iter().all(|chunk| (1..=CHUNK).contains(&chunk.len())));
-                prop_assert!(levels.chunks.len() <= 1 + model.len() / (CHUNK / 4));
+                prop_assert!(levels.top.len() <= CHUNK && levels.deeper.iter().all(|chunk| (1..=CHUNK).contains(&chunk.len())));
+                prop_assert!(levels.deeper.len() <= model.len() / (CHUNK / 4));
                 copies.push((levels.clone(), model.values().copied().collect::<Vec<_>>()));
             }
             for (copy, expected) in copies {

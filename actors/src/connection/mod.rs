@@ -34,7 +34,7 @@ use crate::time::Time;
 use crate::topic::Topic;
 use crate::venue::{Decoded, ExposeSecret, Item, Protocol, Purpose, Signal};
 
-const READ_SIZE: usize = 64 << 10;
+const READ_SIZE: usize = 128 << 10;
 const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 
 /// What a connection tells its owner. It awaits each, so no more than one is ever queued.
@@ -394,7 +394,7 @@ impl Line {
         if !decoded.items.is_empty() {
             decoded.items = self.tell(Happening::Items(std::mem::take(&mut decoded.items))).await;
         }
-        if input.len() >= READ_SIZE / 2 {
+        if input.len() >= READ_SIZE / 4 {
             // A socket that is never empty would otherwise starve this thread's timers.
             tokio::task::yield_now().await;
         }

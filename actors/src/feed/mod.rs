@@ -119,7 +119,7 @@ impl Feed {
     fn act(&mut self, ctx: &mut Context<Self>, tick: bool) {
         let rules = self.rules.clone();
         let mut rules = rules.lock();
-        if (tick || rules.needs_poll) && !self.closed {
+        if (rules.needs_poll || (tick && self.dialer.rest.now() >= rules.rest_until)) && !self.closed {
             let (steering, jobs) = rules.poll(self.now());
             self.steer(steering, ctx);
             let life = self.life;

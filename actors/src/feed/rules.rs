@@ -1,7 +1,7 @@
 //! The rules of a venue's public data: many subscriptions, over a pool of sockets, with REST beside them.
 //!
-//! After any input, the driver calls [`FeedRules::poll`] if [`FeedRules::needs_poll`] is set, and at
-//! least every tenth of a second. It then empties the outbox.
+//! After any input, the driver calls [`FeedRules::poll`] if [`FeedRules::needs_poll`] is set, and every
+//! tenth of a second from [`FeedRules::rest_until`]. It then empties the outbox.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -25,6 +25,9 @@ use crate::venue::{Cursor, Item};
 
 /// While the venue's list of symbols cannot be had, it is asked for again this often.
 const RECHECK_SYMBOLS: Duration = Duration::from_secs(10);
+
+/// While every stream is calm they are looked over this often, or fifty times within `stale_after`.
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 /// The present, on our clock and on the venue's.
 #[derive(Debug, Clone, Copy)]
@@ -101,6 +104,7 @@ pub(crate) struct FeedRules {
     jobs: Vec<Job>,
     pub outbox: Outbox,
     pub needs_poll: bool,
+    pub rest_until: Time,
     /// Whether the market data needs a key.
     pub needs_key: bool,
 }
@@ -127,6 +131,7 @@ impl FeedRules {
             jobs: Vec::new(),
             outbox: Outbox::default(),
             needs_poll: false,
+            rest_until: Time(0),
             needs_key: false,
         }
     }
@@ -241,6 +246,7 @@ impl FeedRules {
     /// The actor lost a message, so nothing that it was waiting for can be counted on.
     pub fn handle_restart(&mut self, now: Time) -> Vec<Steer> {
         (self.looking_up, self.checking, self.polling) = (false, false, false);
+        self.needs_poll = true;
         self.streams.values_mut().for_each(|stream| stream.handle_restart(now));
         self.pool.close_all()
     }
@@ -351,6 +357,7 @@ impl FeedRules {
     /// What to do with the sockets, and what to ask of REST.
     pub fn poll(&mut self, now: Now) -> (Vec<Steer>, Vec<Job>) {
         let open = self.profile.hours.is_open(now.venue);
+        let mut calm = true;
         for (topic, stream) in &mut self.streams {
             let start = self.outbox.events.len();
             stream.handle_hours(open, now.time, &mut self.outbox.events);
@@ -360,7 +367,10 @@ impl FeedRules {
             }
             self.jobs.extend(stream.poll_fetch(now, &mut self.outbox.events));
             stream.deliver(&mut self.outbox, start, now.time);
+            calm &= stream.is_calm();
         }
+        self.rest_until =
+            if calm { now.time + LONGEST_REST.min(self.profile.stale_after / 50) } else { now.time };
         if !self.looking_up {
             let mut topics: Vec<_> = self.applicants.iter().map(|(_, topic, _)| *topic).collect();
             if now.time >= self.unchecked.1 {

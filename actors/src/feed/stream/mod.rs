@@ -7,6 +7,7 @@ mod hours;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use smallvec::SmallVec;
 
 pub(super) use self::fill::FILL_WITHIN;
 use super::candles::Candles;
@@ -53,7 +54,8 @@ enum Trust {
 pub(super) struct Stream {
     venue: &'static str,
     topic: Topic,
-    pub subscribers: Vec<usize>,
+    /// In place, since among a thousand symbols each pointer that is followed misses the cache.
+    pub subscribers: SmallVec<[usize; 2]>,
     /// Subscribers whose history is being fetched, and what has happened since it was asked for.
     pub warming: Vec<(usize, Vec<Event>)>,
     assembly: Assembly,
@@ -112,7 +114,7 @@ impl Stream {
         Stream {
             venue,
             topic,
-            subscribers: Vec::new(),
+            subscribers: SmallVec::new(),
             warming: Vec::new(),
             assembly,
             state: FeedState::Connecting,
@@ -168,6 +170,14 @@ impl Stream {
 
     pub fn history_end(&mut self) -> Option<Timestamp> {
         if let Assembly::Candles(candles) = &mut self.assembly { Some(candles.anchor()) } else { None }
+    }
+
+    /// Whether nothing about it is pressing, so that only its next check on silence is timed.
+    pub fn is_calm(&self) -> bool {
+        matches!(self.state, FeedState::Live | FeedState::Closed)
+            && self.trust == Trust::Well
+            && self.hole_since.is_none()
+            && !matches!(self.assembly, Assembly::Candles(_))
     }
 
     fn is_broken(&self) -> bool {
