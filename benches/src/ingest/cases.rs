@@ -11,6 +11,7 @@ use crate::venue::{Exchange, Kind, Traffic};
 const OURS: Contender = Moorline(1);
 const KINDS: [(&str, Kind); 3] = [("trade", Kind::Trade), ("quote", Kind::Quote), ("depth", Kind::Depth)];
 
+type Rival = (&'static str, Contender);
 type Entrant = (&'static str, Contender, Traffic);
 
 /// CPU per message for the first entrant, beside the cheapest of the others.
@@ -95,7 +96,7 @@ pub fn scale(options: &Common) -> Result<Vec<Row>> {
 
 /// Binance's trades at 10,000 a second.
 pub fn latency(options: &Common) -> Result<Vec<Row>> {
-    let races: [(&str, Contender, Goal, &[(&str, Contender)]); 4] = [
+    let races: [(&str, Contender, Goal, &[Rival]); 4] = [
         ("latency-inline", Inline, Goal::Within(1.15), &[("a blocking read", BlockingRead)]),
         ("latency-busy", BusyPolling, Goal::Within(1.5), &[("a spinning read", SpinningRead)]),
         (
