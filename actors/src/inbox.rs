@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::event::Event;
 use crate::topic::{Channel, Topic};
 
-/// About 10 MB of events. A book counts as eight, since it keeps its changed levels alive.
+/// Up to about 20 MB of trades or quotes. A book counts as eight, since it keeps its changed levels alive.
 const CAPACITY: usize = 65_536;
 const BOOK_WEIGHT: usize = 8;
 /// A collapse keeps this many closed candles, newest first, and marks a gap for the rest.
