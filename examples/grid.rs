@@ -34,6 +34,18 @@ struct Grid {
     bid: Option<Decimal>,
 }
 
+impl Grid {
+    /// What a level bought may be gone: sold by hand, or left in the last dry run's pretend account.
+    fn begin_again_if_sold(&mut self, label: &str, balances: &[moorline::Balance]) {
+        let Some(rules) = &self.rules else { return };
+        let holds_it =
+            balances.iter().any(|held| held.currency == rules.base && held.free >= self.settings.size);
+        if !holds_it && matches!(self.levels.get(label), Some(Level::Due(Side::Sell, _))) {
+            self.levels.remove(label);
+        }
+    }
+}
+
 impl Strategy for Grid {
     fn started(&mut self, cx: &mut Context) {
         cx.subscribe(&self.settings.venue, Channel::Quotes, [&self.settings.symbol]);
@@ -44,7 +56,11 @@ impl Strategy for Grid {
         self.bid = Some(quote.bid);
     }
 
-    fn on_order(&mut self, order: &Order, _: &mut Context) {
+    fn on_feed(&mut self, change: &FeedChange, _: &mut Context) {
+        self.bid.take_if(|_| change.channel == Channel::Quotes && change.state == FeedState::Stale);
+    }
+
+    fn on_order(&mut self, order: &Order, cx: &mut Context) {
         let (price, step) = (order.price.unwrap_or_default(), Decimal::ONE + self.settings.spacing);
         let why = order.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
         println!("level {}: {} at {price} is {}{why}", order.label, order.side, order.state);
@@ -59,6 +75,12 @@ impl Strategy for Grid {
             (_, side) => Level::Due(side, price),
         };
         self.levels.insert(order.label.clone(), next);
+        if (order.state, order.side) == (OrderState::Rejected, Side::Sell) {
+            let label = order.label.clone();
+            cx.then(cx.balances(order.venue), move |grid: &mut Grid, balances, _| {
+                balances.into_iter().for_each(|balances| grid.begin_again_if_sold(&label, &balances));
+            });
+        }
     }
 
     fn on_timer(&mut self, _: Timer, cx: &mut Context) {

@@ -146,6 +146,8 @@ pub struct Running {
 
 impl Running {
     /// Uses the venues from any code. Shares of the quota and journal entries go by `name`.
+    ///
+    /// Once its [`Events`] are dropped, its orders go to the next client of that name.
     pub fn client(&self, name: &str) -> (Client, Events) {
         self.hub.client(name)
     }

@@ -152,6 +152,10 @@ impl Inbox {
         self.queue.lock().closed = true;
         self.consumer.wake();
     }
+
+    pub fn is_closed(&self) -> bool {
+        self.queue.lock().closed
+    }
 }
 
 fn collapse(events: &mut Vec<Event>) {

@@ -9,29 +9,36 @@ use moorline::{Settings, Timestamp};
 /// In the order of their first bytes, `0` to `4`.
 const VENUES: [&str; 5] = ["binance", "upbit", "kis", "kiwoom", "ls"];
 
-/// Nothing is started from these settings, so no port is opened and no call is made.
-fn settings() -> Settings {
+/// Every venue with a gateway, at `url`. `top` is more TOML, before their tables.
+pub fn settings(top: &str, url: &str) -> Settings {
     let table = |venue: &str| {
         let own = match venue {
+            "binance" | "upbit" => "",
             "kis" => {
                 "credentials.main.account = '12345678-01'\ncredentials.main.hts_id = 'sim-hts'\n\
-                 bots.legacy_frames = true"
+                 bots.legacy_frames = true\nhours = 'always'"
             }
-            _ => "",
+            _ => "hours = 'always'",
         };
         format!(
-            "[venues.{venue}]\nurl = 'http://127.0.0.1:9000'\ngateway = '127.0.0.1:0'\n\
-             credentials.main.key = 'sim-key'\ncredentials.main.secret = 'sim-secret'\n{own}\n"
+            "[venues.{venue}]\nurl = '{url}'\ngateway = '127.0.0.1:0'\nbots.read_wait = '100ms'\n\
+             bots.order_wait = '100ms'\ncredentials.main.key = 'sim-key'\n\
+             credentials.main.secret = 'sim-secret'\ncredentials.main.trading = true\n{own}\n"
         )
     };
-    Settings::parse(&VENUES.map(table).concat()).unwrap()
+    Settings::parse(&format!("{top}\n{}", VENUES.map(table).concat())).unwrap()
 }
 
-thread_local!(static SUBJECTS: Vec<Subject> = subjects(&settings()));
+// Nothing is started from these settings, so no port is opened and no call is made.
+thread_local!(static SUBJECTS: Vec<Subject> = subjects(&settings("", "http://127.0.0.1:9000")));
+
+pub fn split_venue(input: &[u8]) -> Option<(&'static str, &[u8])> {
+    let (first, rest) = input.split_first()?;
+    Some((VENUES[usize::from(first.wrapping_sub(b'0')) % VENUES.len()], rest))
+}
 
 pub fn with_venue(input: &[u8], fuzz: impl FnOnce(&Subject, &[u8])) {
-    let Some((first, rest)) = input.split_first() else { return };
-    let name = VENUES[usize::from(first.wrapping_sub(b'0')) % VENUES.len()];
+    let Some((name, rest)) = split_venue(input) else { return };
     SUBJECTS.with(|subjects| fuzz(subjects.iter().find(|subject| subject.setup.name == name).unwrap(), rest));
 }
 

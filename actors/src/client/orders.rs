@@ -92,6 +92,8 @@ impl Client {
     }
 
     /// What Moorline knows of an order that was placed in this process, or handed over to it.
+    ///
+    /// An ended order is forgotten after ten minutes, unless it is among the credential's last hundred.
     pub fn order(&self, venue: &str, id: &OrderId) -> Pending<Option<Order>> {
         let id = id.clone();
         self.ask_desk(venue, false, move |desk| std::future::ready(Ok(desk.order(&id))))

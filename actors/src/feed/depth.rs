@@ -44,6 +44,10 @@ impl Depth {
         self.book.is_some() && self.held.is_empty()
     }
 
+    pub fn awaits_deeper(&self) -> bool {
+        self.applied.is_some()
+    }
+
     /// Whether updates are missing, or the price has run so far that few levels are known to be complete.
     pub fn wants_snapshot(&mut self) -> bool {
         let Some(book) = self.book.as_ref().filter(|_| self.held.is_empty()) else { return true };
@@ -102,7 +106,7 @@ impl Depth {
                 snapshot = snapshot.after(diff, &mut self.scratch);
             }
         }
-        let is_needed = !self.is_in_step() || self.applied.is_some();
+        let is_needed = !self.is_in_step() || self.awaits_deeper();
         if !is_needed || self.book.as_ref().is_some_and(|book| book.sequence > snapshot.sequence) {
             return;
         }

@@ -82,8 +82,10 @@ impl Desk {
     ) -> Desk {
         let setup = dialer.rest.pipeline.setup.clone();
         let rest = Rest::new(dialer.rest.pipeline.clone(), Caller::equal("(orders)"), Some(key.clone()));
+        let mut tracker = Tracker::new(setup.name, key.name, setup.profile.settle_after);
+        tracker.keeps_numbers = setup.profile.orders_without_ids && !setup.dry_run;
         Desk {
-            tracker: RefCell::new(Tracker::new(setup.name, key.name, setup.profile.settle_after)),
+            tracker: RefCell::new(tracker),
             market: Market::new(&setup, feed),
             sweeps: rest.paced(SWEEP_SHARE),
             dialer: Dialer { rest: rest.clone(), ..dialer },
@@ -130,14 +132,22 @@ impl Desk {
         self.holders.borrow().iter().position(|holder| Arc::ptr_eq(&holder.party.inbox, inbox))
     }
 
+    /// A party takes over from one of its name that no longer listens, as it would from a dead process.
+    fn seat(&self, new: Holder) -> usize {
+        let (own, mut holders) = (self.find_holder(&new.party.inbox), self.holders.borrow_mut());
+        let has_left = |holder: &Holder| holder.owner == new.owner && holder.party.inbox.is_closed();
+        let index = own.or_else(|| holders.iter().position(has_left)).unwrap_or(holders.len());
+        match holders.get_mut(index) {
+            Some(holder) => *holder = new,
+            None => holders.push(new),
+        }
+        index
+    }
+
     /// Begins handing a party its open orders and missed fills. Returns its number.
     pub(super) fn begin_recovery(self: &Rc<Self>, party: Party) -> usize {
         let owner = self.owner(party.caller.name);
-        let index = self.find_holder(&party.inbox).unwrap_or_else(|| {
-            self.holders.borrow_mut().push(Holder { party, owner: owner.clone(), ready: false });
-            self.holders.borrow().len() - 1
-        });
-        self.holders.borrow_mut()[index].ready = false;
+        let index = self.seat(Holder { party, owner: owner.clone(), ready: false });
         self.listen();
         self.spawn(async move |desk| {
             loop {

@@ -66,8 +66,7 @@ impl Search {
 
 impl Desk {
     pub(super) fn matches_orders(&self) -> bool {
-        let setup = &self.rest.pipeline.setup;
-        setup.profile.orders_without_ids && !setup.dry_run
+        self.tracker.borrow().keeps_numbers
     }
 
     pub(super) fn keep_stray(&self, report: &Report) {

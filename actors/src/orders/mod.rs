@@ -4,6 +4,7 @@
 
 mod caps;
 mod desk;
+mod ended;
 mod instrument;
 pub(crate) mod journal;
 mod market;

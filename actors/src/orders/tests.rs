@@ -11,7 +11,7 @@ use rust_decimal::Decimal;
 
 use super::tracked::Saved;
 use super::tracker::{Step, Tracker, entry};
-use super::{Execution, NewOrder, OrderId, OrderState, Report};
+use super::{Execution, NewOrder, Order, OrderId, OrderState, Report};
 use crate::error::{CallError, NotSent};
 use crate::event::{Event, Side};
 use crate::time::Time;
@@ -406,4 +406,42 @@ fn a_share_of_a_total_that_was_told_just_before_a_crash_comes_again_under_the_sa
     let mut restarted = Tracker::new("venue", "main", SETTLE_AFTER);
     restarted.handle_recovery(0, vec![(id.clone(), serde_json::from_str(&saved).unwrap())], now);
     assert_eq!(hear_total(&mut restarted, 3.into()).1, ["1@100: 1", "3@300: 2"]);
+}
+
+#[test]
+fn ended_orders_are_forgotten_in_time_but_not_a_brokers_numbers_or_one_that_may_turn_up() {
+    for keeps_numbers in [false, true] {
+        let mut world = World::new(0);
+        world.tracker.keeps_numbers = keeps_numbers;
+        (0..400).for_each(|_| world.place(0));
+        world.placed_by.keys().for_each(|id| world.tracker.handle_cancel(id, world.now));
+        world.settle();
+        let known =
+            |world: &World| Vec::from_iter(world.ends.keys().filter_map(|id| world.tracker.order(id)));
+        let is_lost = |order: &Order| matches!(order.error, Some(CallError::NotSent(NotSent::NeverArrived)));
+        let (ended, listed) =
+            (known(&world), Vec::from_iter(world.held.keys().filter_map(|id| world.truth(id))));
+        let lost = Vec::from_iter(ended.iter().filter(|order| is_lost(order)));
+        assert!(ended.len() == 400 && lost.len() > 20);
+
+        world.now = world.now + Duration::from_secs(600);
+        world.tick();
+        let kept = known(&world);
+        assert!((100..=100 + lost.len()).contains(&kept.len()), "{} are kept", kept.len());
+        assert_eq!(kept.iter().filter(|order| is_lost(order)).count(), lost.len());
+        let by_number = |report: &&Report| {
+            world.tracker.identify(&Report { client_id: None, ..(*report).clone() }).is_some()
+        };
+        let numbered = kept.iter().filter(|order| order.venue_id.is_some()).count();
+        assert_eq!(
+            listed.iter().filter(by_number).count(),
+            if keeps_numbers { listed.len() } else { numbered }
+        );
+
+        // The venue had them after all, and their cancels still hold.
+        world.owners[0].states.clear();
+        lost.iter().for_each(|order| world.arrive(order.id.clone(), true));
+        world.settle();
+        assert!(lost.iter().all(|order| world.ends[&order.id] == OrderState::Cancelled));
+    }
 }

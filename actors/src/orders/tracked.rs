@@ -161,6 +161,11 @@ impl Tracked {
         self.is_final() && (self.saved.venue_id.is_none() || matches!(self.error, Some(CallError::Forgotten)))
     }
 
+    /// Whether we gave up on it for want of an answer, so that it may be at the venue after all.
+    pub fn may_turn_up(&self) -> bool {
+        matches!(self.error, Some(CallError::NotSent(NotSent::NeverArrived) | CallError::Forgotten))
+    }
+
     fn lacks_fills(&self) -> bool {
         self.filled < self.reported_filled
     }

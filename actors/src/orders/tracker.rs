@@ -2,9 +2,12 @@
 //!
 //! After any input, the driver calls [`Tracker::poll`] and carries out the steps.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::ended::Ended;
 use super::journal::Entry;
 use super::tracked::{Saved, Tracked};
 use super::{Order, OrderId, OrderState, Report};
@@ -22,8 +25,6 @@ const SECOND_LOOK: Duration = Duration::from_secs(3);
 const PROMPTLY: Duration = Duration::from_secs(1);
 /// A recovery hands over whatever it has after this long beyond the settling time.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(30);
-/// This many ended orders are remembered, to recognise late and repeated reports.
-const ENDED_KEPT: usize = 10_000;
 
 #[derive(Debug)]
 pub(super) enum Step {
@@ -68,13 +69,17 @@ pub(super) struct Tracker {
     credential: &'static str,
     settle_after: Duration,
     orders: HashMap<OrderId, Tracked>,
-    by_venue_id: HashMap<(&'static str, String), OrderId>,
+    /// With when each was placed.
+    by_venue_id: HashMap<(&'static str, String), (OrderId, Timestamp)>,
+    /// Whether those entries outlast their orders, until [`Tracker::forget_numbers`]. Without client ids,
+    /// nothing else shows that a listed order is spoken for.
+    pub keeps_numbers: bool,
     /// Orders whose owner has not acknowledged their end, and those with an errand.
     current: BTreeSet<OrderId>,
     busy: BTreeSet<OrderId>,
     /// How many of the current ones are each owner's.
     backlogs: HashMap<usize, usize>,
-    ended: VecDeque<OrderId>,
+    ended: Ended,
     /// Owners that hear nothing until their orders are accounted for, and when to stop waiting.
     recovering: BTreeMap<usize, Time>,
     live_since: Option<Time>,
@@ -96,10 +101,11 @@ impl Tracker {
             settle_after,
             orders: HashMap::new(),
             by_venue_id: HashMap::new(),
+            keeps_numbers: false,
             current: BTreeSet::new(),
             busy: BTreeSet::new(),
             backlogs: HashMap::new(),
-            ended: VecDeque::new(),
+            ended: Ended::default(),
             recovering: BTreeMap::new(),
             live_since: None,
             sweep_at: Some(Time(0)),
@@ -142,9 +148,21 @@ impl Tracker {
     }
 
     /// Stops recognising ended orders that were placed before `horizon`, since their ids may be given out again.
-    pub fn forget_numbers(&mut self, horizon: jiff::Timestamp) {
-        let recent = |tracked: &Tracked| !tracked.is_final() || tracked.saved.placed > horizon;
-        self.by_venue_id.retain(|_, id| self.orders.get(id).is_some_and(recent));
+    pub fn forget_numbers(&mut self, horizon: Timestamp) {
+        let is_unfinished = |id: &OrderId| self.orders.get(id).is_some_and(|tracked| !tracked.is_final());
+        self.by_venue_id.retain(|_, (id, placed)| *placed > horizon || is_unfinished(id));
+    }
+
+    fn forget_ended(&mut self, now: Time) {
+        let may_turn_up = |id: &OrderId| self.orders.get(id).is_some_and(Tracked::may_turn_up);
+        for id in self.ended.expire(now, may_turn_up) {
+            if let Some(Tracked { symbol, saved: Saved { venue_id: Some(number), .. }, .. }) =
+                self.orders.remove(&id)
+                && !self.keeps_numbers
+            {
+                self.by_venue_id.remove(&(symbol, number));
+            }
+        }
     }
 
     /// Whether a placement or a cancel is still under way.
@@ -156,11 +174,12 @@ impl Tracker {
     /// Changes an order, and then does what follows from the change.
     fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
         let Some(tracked) = self.orders.get_mut(id) else { return };
-        let before = tracked.journaled();
+        let (before, had_ended) = (tracked.journaled(), tracked.end_acknowledged);
         change(tracked);
         let owner = tracked.owner;
         if let Some(venue_id) = &tracked.saved.venue_id {
-            self.by_venue_id.entry((tracked.symbol, venue_id.clone())).or_insert_with(|| id.clone());
+            let number = self.by_venue_id.entry((tracked.symbol, venue_id.clone()));
+            number.or_insert_with(|| (id.clone(), tracked.saved.placed));
         }
         if tracked.unswept && tracked.state == Some(OrderState::Open) && !tracked.sending {
             (tracked.unswept, self.look_again) = (false, true);
@@ -173,6 +192,9 @@ impl Tracker {
             self.steps.extend((!events.is_empty()).then_some(Step::Tell { owner, events }));
         }
         if !tracked.end_acknowledged {
+            if had_ended {
+                self.ended.remove(id);
+            }
             *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id.clone()));
             if before != tracked.journaled() {
                 let totals = tracked.awaits_journal().then_some(tracked.saved.totals.len());
@@ -182,14 +204,7 @@ impl Tracker {
         } else if self.current.remove(id) {
             self.backlogs.entry(owner).and_modify(|backlog| *backlog -= 1);
             self.steps.push(Step::Forget { owner, id: id.clone() });
-            self.ended.push_back(id.clone());
-            if self.ended.len() > ENDED_KEPT
-                && let Some(oldest) = self.ended.pop_front().filter(|oldest| !self.current.contains(oldest))
-                && let Some(Tracked { symbol, saved: Saved { venue_id: Some(venue_id), .. }, .. }) =
-                    self.orders.remove(&oldest)
-            {
-                self.by_venue_id.remove(&(symbol, venue_id));
-            }
+            self.ended.add(id.clone());
         }
     }
 
@@ -224,7 +239,7 @@ impl Tracker {
         // A test network that is reset hands out its ids again, so our own id counts for more.
         match report.client_id.as_deref().filter(|id| OrderId::looks_like_ours(id)) {
             Some(id) => Some(OrderId(id.into())).filter(|id| self.orders.contains_key(id)),
-            None => self.by_venue_id.get(&(report.symbol, report.id.clone())).cloned(),
+            None => self.by_venue_id.get(&(report.symbol, report.id.clone())).map(|(id, _)| id.clone()),
         }
     }
 
@@ -401,6 +416,7 @@ impl Tracker {
 
     pub fn poll(&mut self, now: Time) -> Vec<Step> {
         self.finish_recoveries(now);
+        self.forget_ended(now);
         if std::mem::take(&mut self.look_again) {
             self.catch_up(self.live_since.is_some(), now);
         }

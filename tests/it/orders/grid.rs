@@ -68,6 +68,15 @@ fn the_grid_runs_as_a_dry_run(venue: Venue) {
     // The level's next order is journaled after the sell's end, which the next start would otherwise be told again.
     until_said(&grid, "is open", 5);
     grid.kill();
-    until_said(&start(&market), "is open", 3);
+    let mut grid = start(&market);
+    until_said(&grid, "is open", 3);
+
+    // The next pretend account lacks what this sell offers, so its level has to buy again.
+    market.sim.set_price(venue, market.symbol(), market.price(94)).unwrap();
+    until_said(&grid, "level 1: sell", 1);
+    grid.kill();
+    let grid = start(&market);
+    let is_buying = |line: &str| line.starts_with("level 1: buy") && line.ends_with("is open");
+    eventually("it buys again", || grid.stdout().lines().any(is_buying));
     assert_eq!((market.calls("POST"), market.held().len()), (0, 0));
 }

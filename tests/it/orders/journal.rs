@@ -14,6 +14,7 @@ on_both_venues!(
     an_entry_belongs_to_one_address_account_file_and_strategy,
     orders_follow_a_settings_file_that_has_moved,
     a_living_process_keeps_its_orders,
+    a_client_that_has_gone_leaves_its_orders_to_the_next_of_its_name,
     each_key_gets_back_the_orders_that_it_placed,
     an_unwritable_journal_stops_orders_and_not_cancels,
     no_byte_leaves_before_the_intent_is_written,
@@ -219,4 +220,20 @@ fn a_client_that_reads_no_events_cannot_fill_the_journal() {
     );
     eventually("the journal is empty", || market.journal_entries() == 0);
     trader.outcome(market.resting().deadline(secs(50)), Open);
+}
+
+fn a_client_that_has_gone_leaves_its_orders_to_the_next_of_its_name(venue: Venue) {
+    let market = Market::new(venue);
+    let mut first = market.listening("");
+    let (id, running) = (first.outcome(market.resting(), Open).id, first.running.clone());
+    let mut alongside = Trader::new(&running, venue, "trader");
+    drop(first);
+    market.fill(&id, None);
+
+    let mut other = Trader::new(&running, venue, "other");
+    let mut next = Trader::new(&running, venue, "trader");
+    next.until(&id, Filled);
+    next.assert_fills(&market, &id);
+    eventually("the order leaves the journal", || market.journal_entries() == 0);
+    assert_eq!((orders(alongside.listen()).count(), orders(other.listen()).count()), (0, 0));
 }

@@ -108,7 +108,7 @@ impl Stream {
             self.behind = None;
         }
         if !background {
-            let helped = out.len() > before || !(failed || self.has_hole());
+            let helped = out.len() > before || !(failed || self.has_hole() || self.awaits_deeper());
             self.fruitless = if helped { 0 } else { self.fruitless + u32::from(!failed) };
             let pause = doubling(
                 Duration::from_millis(250),

@@ -194,6 +194,10 @@ impl Stream {
         }
     }
 
+    fn awaits_deeper(&self) -> bool {
+        matches!(&self.assembly, Assembly::Depth(depth) if depth.awaits_deeper())
+    }
+
     #[inline]
     pub fn handle_item(&mut self, item: &Item, socket: u64, now: Time, out: &mut Vec<Event>) {
         if socket < self.first_trusted {
@@ -278,7 +282,10 @@ impl Stream {
     fn assess(&mut self, now: Time) -> FeedState {
         let hole = self.has_hole();
         if !hole {
-            (self.hole_since, self.fruitless) = (None, 0);
+            self.hole_since = None;
+            if self.fruitless > 0 && !self.awaits_deeper() {
+                self.fruitless = 0;
+            }
         }
         let showing = hole && now >= *self.hole_since.get_or_insert(now) + HOLE_SHOWS_AFTER;
         let depth = if let Assembly::Depth(depth) = &self.assembly { Some(depth) } else { None };

@@ -15,11 +15,16 @@ use crate::connection::tests::{ms, profile, topic};
 use crate::event::{Candle, Event, Quote, Side, Source, Trade};
 use crate::feed::candles::Candles;
 use crate::feed::depth::Depth;
+use crate::feed::outbox::Outbox;
 use crate::feed::pool::{Pool, Steer};
+use crate::feed::rules::{Fetched, Now};
+use crate::feed::stream::Stream;
 use crate::inbox::{Backlog, Inbox};
 use crate::orders::{Fill, OrderId};
+use crate::profile::StreamProfile;
 use crate::time::Time;
-use crate::topic::{Channel, Interval};
+use crate::topic::{Channel, Interval, Topic};
+use crate::venue::Item;
 
 const EPOCH: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -199,29 +204,53 @@ proptest! {
     }
 }
 
-/// The venue has asks at every price from 1, and each update takes the best. Snapshots have 100 and trail by three.
+/// The venue has asks at every price from 1, and each update takes the best. A snapshot has 100.
+fn snapshot(update: u64) -> Book {
+    let asks =
+        Vec::from_iter((1..=100).map(|depth| Level { price: (update + depth).into(), size: Decimal::ONE }));
+    Book { asks: asks[..].into(), sequence: update, ..book_after(&[], 0) }
+}
+
+fn best_ask_taken(update: u64) -> BookDiff {
+    let asks = vec![Level { price: update.into(), size: Decimal::ZERO }];
+    BookDiff {
+        symbol: "S0",
+        first: update,
+        last: update,
+        bids: Vec::new(),
+        asks,
+        time: EPOCH,
+        received: EPOCH,
+    }
+}
+
+#[test]
+fn deeper_snapshots_that_are_too_old_are_asked_for_ever_more_slowly() {
+    let (mut now, mut outbox) = (Now { time: Time(0), venue: EPOCH }, Outbox::default());
+    let profile = StreamProfile { books_are_diffs: true, ..profile() };
+    let mut stream = Stream::new("model", Topic { channel: Channel::Book, symbol: "S0" }, &profile, now);
+    stream.handle_carrier(Some(1), false, now.time);
+    let mut fetches = 0;
+    for update in 0..600 {
+        now.time = now.time + ms(100);
+        let start = outbox.events.len();
+        if let Some(job) = stream.poll_fetch(now, &mut outbox.events) {
+            fetches += 1;
+            stream.handle_fetched(&job, Some(Fetched::Snapshot(snapshot(0))), now, &mut outbox.events);
+        }
+        stream.handle_item(&Item::Diff(best_ask_taken(update + 1)), 1, now.time, &mut outbox.events);
+        stream.deliver(&mut outbox, start, now.time);
+    }
+    assert!((5..15).contains(&fetches), "{fetches} snapshots in a minute");
+}
+
+/// Snapshots trail by three updates.
 #[test]
 fn a_price_that_runs_past_the_snapshot_never_shows_a_wrong_top() {
-    let snapshot = |update: u64| {
-        let asks = Vec::from_iter(
-            (1..=100).map(|depth| Level { price: (update + depth).into(), size: Decimal::ONE }),
-        );
-        Book { asks: asks[..].into(), sequence: update, ..book_after(&[], 0) }
-    };
     let (mut depth, mut out, mut asked_at, mut fetches) = (Depth::default(), Vec::new(), None, 0);
     depth.fetched(snapshot(0), &mut out);
     for update in 1..=1000 {
-        let asks = vec![Level { price: update.into(), size: Decimal::ZERO }];
-        let diff = BookDiff {
-            symbol: "S0",
-            first: update,
-            last: update,
-            bids: Vec::new(),
-            asks,
-            time: EPOCH,
-            received: EPOCH,
-        };
-        depth.streamed(&diff, &mut out);
+        depth.streamed(&best_ask_taken(update), &mut out);
         if let Some(asked) = asked_at.take_if(|asked| update == *asked + 3) {
             depth.fetched(snapshot(asked), &mut out);
             fetches += 1;
