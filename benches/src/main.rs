@@ -12,6 +12,7 @@ mod race;
 mod rig;
 mod stats;
 mod venue;
+mod wire;
 
 use clap::Parser;
 

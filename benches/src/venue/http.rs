@@ -1,24 +1,14 @@
-//! Routes each connection. It is plain blocking HTTP because the flood needs the bare socket.
+//! Routes each connection.
 
-use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use tungstenite::handshake::derive_accept_key;
+use anyhow::Result;
 use tungstenite::http::StatusCode;
 
 use super::{Venue, rest, stream};
-
-const MAX_HEAD_BYTES: u64 = 64 * 1024;
-
-/// A request, less its body.
-pub struct Request {
-    pub path: String,
-    pub query: HashMap<String, String>,
-    websocket_key: Option<Vec<u8>>,
-}
+use crate::wire::{Request, upgrade};
 
 /// The consumer's line for telling the server how much of the flood has reached its callback.
 pub struct Receipts(TcpStream);
@@ -51,14 +41,9 @@ impl Receipts {
 pub(super) fn converse(mut socket: TcpStream, venue: &Arc<Venue>) -> Result<()> {
     socket.set_nodelay(true)?;
     let mut reader = BufReader::new(socket.try_clone()?);
-    while let Some(request) = read_request(&mut reader)? {
+    while let Some(request) = Request::read(&mut reader)? {
         match (request.path.as_str(), &request.websocket_key) {
-            (_, Some(key)) => {
-                let head = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket";
-                let accept = derive_accept_key(key);
-                socket.write_all(format!("{head}\r\nSec-WebSocket-Accept: {accept}\r\n\r\n").as_bytes())?;
-                return stream::converse(reader, socket, venue);
-            }
+            (_, Some(key)) => return stream::converse(upgrade(reader, socket, key)?, venue),
             ("/receipts", _) => {
                 let consumer = venue.record(|progress| {
                     progress.messages_consumed.push(0);
@@ -84,30 +69,6 @@ pub(super) fn converse(mut socket: TcpStream, venue: &Arc<Venue>) -> Result<()> 
         }
     }
     Ok(())
-}
-
-fn read_request(reader: &mut impl BufRead) -> Result<Option<Request>> {
-    let mut reader = reader.take(MAX_HEAD_BYTES);
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") {
-        if reader.read_until(b'\n', &mut head)? == 0 {
-            return Ok(None);
-        }
-    }
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut parsed = httparse::Request::new(&mut headers);
-    parsed.parse(&head)?;
-    let target = parsed.path.context("a request has no path")?;
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let header = |name| parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-    let length = header("content-length").and_then(|length| str::from_utf8(length.value).ok()?.parse().ok());
-    io::copy(&mut reader.take(length.unwrap_or(0)), &mut io::sink())?;
-    let key = header("sec-websocket-key");
-    Ok(Some(Request {
-        path: path.to_owned(),
-        query: url::form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
-        websocket_key: key.map(|header| header.value.to_vec()),
-    }))
 }
 
 fn respond(socket: &mut TcpStream, status: StatusCode, body: &str) -> io::Result<()> {

@@ -25,6 +25,8 @@ pub use http::Receipts;
 pub use market::SCALE;
 pub use tls::trusting;
 
+use crate::wire::lock;
+
 /// Arguments of the server's process.
 #[derive(clap::Args)]
 pub struct Options {
@@ -63,13 +65,13 @@ struct Venue {
 
 impl Venue {
     fn record<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
-        let result = change(&mut self.progress.lock().unwrap_or_else(PoisonError::into_inner));
+        let result = change(&mut lock(&self.progress));
         self.progressed.notify_all();
         result
     }
 
     fn wait_until(&self, reached: impl Fn(&Progress) -> bool) -> MutexGuard<'_, Progress> {
-        let progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let progress = lock(&self.progress);
         self.progressed
             .wait_while(progress, |progress| !reached(progress))
             .unwrap_or_else(PoisonError::into_inner)

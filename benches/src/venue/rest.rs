@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::http::Request;
 use super::{Exchange, Venue, now_ms};
+use crate::wire::Request;
 
 /// `None` for a path that is not served.
 pub(super) fn answer(request: &Request, venue: &Venue) -> Option<Value> {
@@ -12,7 +12,9 @@ pub(super) fn answer(request: &Request, venue: &Venue) -> Option<Value> {
         "/api/v3/time" => json!({"serverTime": now_ms()}),
         "/api/v3/exchangeInfo" => exchange_info(symbols.map(|symbol| listing(symbol)).collect()),
         "/api/v3/depth" => {
-            let index = symbols.clone().position(|symbol| Some(symbol) == request.query.get("symbol"))?;
+            let index = symbols
+                .clone()
+                .position(|symbol| request.param("symbol").is_some_and(|named| named == **symbol))?;
             venue.record(|progress| progress.snapshots_fetched += 1);
             venue.feed.snapshots.get(index)?.clone()
         }

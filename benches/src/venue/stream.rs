@@ -1,19 +1,17 @@
 //! One WebSocket: acknowledges commands, answers pings, and floods once every symbol is subscribed.
 
-use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::Write;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use tungstenite::WebSocket;
-use tungstenite::protocol::Role;
-use tungstenite::protocol::frame::FrameHeader;
-use tungstenite::protocol::frame::coding::{Data, OpCode};
+use tungstenite::protocol::frame::coding::Data;
 
 use super::{Exchange, Kind, Receipts, Venue, keep_to_core, now_ns};
+use crate::wire::{Socket, Writer, lock, push_frame};
 
 const MESSAGES_PER_WRITE: usize = Receipts::EVERY as usize;
 /// The most messages sent but not yet consumed. A client's queue of 65,536 events or 8,192 books thus never
@@ -26,42 +24,14 @@ const SETTLING_PAUSE: Duration = Duration::from_millis(100);
 /// thread would decode some of them off the clock.
 const STARTING_PAUSE: Duration = Duration::from_millis(50);
 
-/// Writes whole frames from either thread without mixing them.
-#[derive(Clone)]
-struct Writer(Arc<Mutex<TcpStream>>);
-
-impl Writer {
-    fn send(&self, frames: &[u8]) -> io::Result<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(frames)
-    }
-}
-
-struct Socket(BufReader<TcpStream>, Writer);
-
-impl Read for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Write for Socket {
-    fn write(&mut self, frames: &[u8]) -> io::Result<usize> {
-        self.1.send(frames).map(|()| frames.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// Serves an upgraded connection until the client hangs up.
-pub(super) fn converse(reader: BufReader<TcpStream>, socket: TcpStream, venue: &Arc<Venue>) -> Result<()> {
-    let writer = Writer(Arc::new(Mutex::new(socket)));
-    let mut websocket = WebSocket::from_raw_socket(Socket(reader, writer.clone()), Role::Server, None);
+pub(super) fn converse(
+    (mut websocket, writer): (WebSocket<Socket>, Writer),
+    venue: &Arc<Venue>,
+) -> Result<()> {
     let mut unnamed: Vec<_> =
         venue.feed.symbols.iter().map(|symbol| format!("\"{}", symbol.to_lowercase())).collect();
     let mut flooding = false;
-    // Reading also sends the pongs.
     while let Ok(message) = websocket.read() {
         let tungstenite::Message::Text(text) = message else { continue };
         let (command, lower_case) = (serde_json::from_str(&text)?, text.to_lowercase());
@@ -95,12 +65,8 @@ fn acknowledgement(exchange: Exchange, command: &Value) -> Option<Value> {
 
 fn render(messages: &[String], exchange: Exchange) -> Result<Vec<u8>> {
     let data = if exchange == Exchange::Upbit { Data::Binary } else { Data::Text };
-    let (header, mut frames) =
-        (FrameHeader { opcode: OpCode::Data(data), ..FrameHeader::default() }, Vec::new());
-    for message in messages {
-        header.format(message.len() as u64, &mut frames)?;
-        frames.extend_from_slice(message.as_bytes());
-    }
+    let mut frames = Vec::new();
+    messages.iter().try_for_each(|message| push_frame(&mut frames, data, message))?;
     Ok(frames)
 }
 
@@ -110,10 +76,10 @@ fn flood(writer: &Writer, venue: &Venue) -> Result<()> {
     let per_write = if traffic.pace.is_some() { 1 } else { MESSAGES_PER_WRITE };
     let writes =
         rest.chunks(per_write).map(|chunk| render(chunk, traffic.exchange)).collect::<Result<Vec<_>>>()?;
-    writer.send(&render(&feed.opening, traffic.exchange)?)?;
+    lock(writer).write_all(&render(&feed.opening, traffic.exchange)?)?;
     drop(venue.wait_until(|progress| progress.snapshots_fetched >= feed.snapshots.len()));
     thread::sleep(SETTLING_PAUSE);
-    writer.send(&render(first, traffic.exchange)?)?;
+    lock(writer).write_all(&render(first, traffic.exchange)?)?;
     thread::sleep(STARTING_PAUSE);
     if let Some(pace) = traffic.pace {
         let sent_at = send_evenly(writer, &writes, Duration::from_secs(1) / pace)?;
@@ -126,7 +92,7 @@ fn flood(writer: &Writer, venue: &Venue) -> Result<()> {
         drop(venue.wait_until(|progress| {
             progress.messages_consumed.iter().all(|consumed| sent <= consumed + window)
         }));
-        writer.send(frames)?;
+        lock(writer).write_all(frames)?;
     }
     Ok(())
 }
@@ -141,7 +107,7 @@ fn send_evenly(writer: &Writer, writes: &[Vec<u8>], gap: Duration) -> Result<Vec
         }
         due = Instant::now() + gap;
         sent_at.push(now_ns());
-        writer.send(frame)?;
+        lock(writer).write_all(frame)?;
     }
     Ok(sent_at)
 }

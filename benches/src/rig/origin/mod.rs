@@ -4,10 +4,10 @@ mod rest;
 mod sockets;
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ pub use self::rest::price_of;
 use self::sockets::Subscriber;
 use super::PATIENCE;
 use super::tape::{Sum, Tape, symbol};
+use crate::wire::{Request, lock, upgrade};
 
 /// Whether a subscription brings a trade at once.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,10 +48,6 @@ pub struct Origin {
     pub address: SocketAddr,
     state: Arc<State>,
     orders: mpsc::Receiver<Arrival>,
-}
-
-fn lock<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
-    value.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Origin {
@@ -126,27 +123,13 @@ impl State {
     /// Answers requests, which have no body unless it is a form, until the client hangs up.
     fn converse(&self, mut socket: TcpStream) -> Result<()> {
         socket.set_nodelay(true)?;
-        let (mut reader, mut head) = (BufReader::new(socket.try_clone()?), Vec::new());
-        loop {
-            head.clear();
-            while !head.ends_with(b"\r\n\r\n") {
-                ensure!(reader.read_until(b'\n', &mut head)? > 0, "the client has left");
+        let mut reader = BufReader::new(socket.try_clone()?);
+        while let Some(request) = Request::read(&mut reader)? {
+            if let Some(key) = &request.websocket_key {
+                return self.converse_on_socket(upgrade(reader, socket, key)?, &request.path);
             }
-            let mut headers = [httparse::EMPTY_HEADER; 32];
-            let mut request = httparse::Request::new(&mut headers);
-            request.parse(&head)?;
-            let target = request.path.context("a request has no path")?;
-            let (path, query) = target.split_once('?').unwrap_or((target, ""));
-            let header =
-                |name: &str| request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-            if let Some(key) = header("sec-websocket-key") {
-                return self.converse_on_socket(reader, socket, path, key.value);
-            }
-            let length = header("content-length").map_or(Ok("0"), |length| str::from_utf8(length.value))?;
-            let mut form = vec![0; length.parse()?];
-            std::io::Read::read_exact(&mut reader, &mut form)?;
-            let params = if form.is_empty() { query.as_bytes() } else { &form };
-            socket.write_all(self.answer(path, params)?.as_bytes())?;
+            socket.write_all(self.answer(&request.path, &request.params)?.as_bytes())?;
         }
+        Ok(())
     }
 }

@@ -1,23 +1,18 @@
 //! The origin's WebSockets.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::sync::{Arc, Mutex};
+use std::io::Write;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
-use tungstenite::protocol::Role;
-use tungstenite::protocol::frame::FrameHeader;
-use tungstenite::protocol::frame::coding::{Data, OpCode};
+use tungstenite::protocol::frame::coding::Data;
 use tungstenite::{Message, WebSocket};
 
-use super::{Greeting, State, lock};
-
-/// Whole frames are written under its lock, so that two threads never mix theirs.
-type Writer = Arc<Mutex<TcpStream>>;
+use super::{Greeting, State};
+use crate::wire::{Socket, Writer, lock, push_frame};
 
 pub(super) struct Subscriber {
     writer: Writer,
@@ -25,39 +20,13 @@ pub(super) struct Subscriber {
     wrapped_as: Option<String>,
 }
 
-struct Socket(BufReader<TcpStream>, Writer);
-
-impl Read for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Write for Socket {
-    fn write(&mut self, frames: &[u8]) -> io::Result<usize> {
-        lock(&self.1).write_all(frames).map(|()| frames.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 impl State {
     pub(super) fn converse_on_socket(
         &self,
-        reader: BufReader<TcpStream>,
-        mut socket: TcpStream,
+        (mut socket, writer): (WebSocket<Socket>, Writer),
         path: &str,
-        key: &[u8],
     ) -> Result<()> {
-        let head = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket";
-        let accept = tungstenite::handshake::derive_accept_key(key);
-        socket.write_all(format!("{head}\r\nSec-WebSocket-Accept: {accept}\r\n\r\n").as_bytes())?;
-        let writer = Arc::new(Mutex::new(socket));
-        let mut socket = WebSocket::from_raw_socket(Socket(reader, writer.clone()), Role::Server, None);
         loop {
-            // Reading also sends the pongs.
             let Message::Text(text) = socket.read()? else { continue };
             let command: Value = serde_json::from_str(&text)?;
             socket.send(json!({"id": command["id"], "result": null}).to_string().into())?;
@@ -79,7 +48,6 @@ impl State {
     /// Sends a trade of each of these symbols, with one write for each socket.
     /// Returns when the writing began, and the last price.
     pub(super) fn publish(&self, numbers: &[usize]) -> Result<(Instant, Decimal)> {
-        let header = FrameHeader { opcode: OpCode::Data(Data::Text), ..FrameHeader::default() };
         let (mut writes, mut last_price) = (HashMap::new(), Decimal::ZERO);
         for number in numbers {
             let (subscribers, (mut json, price)) = (lock(&self.subscribers), lock(&self.tape).trade(*number));
@@ -88,8 +56,7 @@ impl State {
                 json = format!(r#"{{"stream":"{name}","data":{json}}}"#);
             }
             let (_, frames) = writes.entry(Arc::as_ptr(writer)).or_insert((writer.clone(), Vec::new()));
-            header.format(json.len() as u64, frames)?;
-            frames.extend_from_slice(json.as_bytes());
+            push_frame(frames, Data::Text, &json)?;
             last_price = price;
         }
         let began = Instant::now();
