@@ -2,6 +2,7 @@
 //!
 //! This crate names no venue: [`venue`] is what a venue implements, [`store`] what a store implements,
 //! and [`hub`] starts the actors for them.
+#![forbid(unsafe_code)]
 
 mod backoff;
 mod bodies;

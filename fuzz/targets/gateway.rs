@@ -52,7 +52,9 @@ fn on_the_wire(call: &[u8], address: SocketAddr) -> Vec<u8> {
     let mut wire: Vec<u8> = head.flat_map(|line| [line, b"\r\n"].concat()).collect();
     let head = String::from_utf8_lossy(&wire).into_owned();
     let body = match head.contains("upgrade") {
-        true => lines.flat_map(|line| line.strip_prefix(b"!").map_or_else(|| frame(line), Vec::from)).collect(),
+        true => {
+            lines.flat_map(|line| line.strip_prefix(b"!").map_or_else(|| frame(line), Vec::from)).collect()
+        }
         false => Vec::from_iter(lines).join(&b'\n'),
     };
     if !head.contains("host") {

@@ -12,6 +12,7 @@
 //! assert_eq!(sim.score(Venue::Upbit).throttled, 0);
 //! # Ok::<(), moorline_sim::SimError>(())
 //! ```
+#![forbid(unsafe_code)]
 
 mod binance;
 mod broker;

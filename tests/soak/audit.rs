@@ -3,27 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use moorline::Decimal;
-use moorline::sim::{Order, OrderState, Sim, Venue};
+use moorline::sim::{Order, Sim, Venue};
 
 use crate::Faults;
 use crate::bots::Seen;
+use crate::story::Story;
 use crate::support::symbol;
-
-/// What the strategies have been told of one order.
-#[derive(Debug, Default)]
-struct Story {
-    /// How the venue's books know it: by its client id, or at a broker by its symbol and size.
-    key: String,
-    state: String,
-    filled: Decimal,
-    fills: BTreeSet<(String, Decimal, Decimal)>,
-}
 
 /// How far one process has come at one venue.
 #[derive(Default)]
 struct Progress {
-    /// For each order, since the strategy last started: 0 for unknown, 1 for open and 2 for ended.
-    ranks: HashMap<String, usize>,
     trade: Option<u64>,
     candle: Option<u64>,
     gaps: BTreeSet<String>,
@@ -32,7 +21,10 @@ struct Progress {
 pub struct Audit<'a> {
     sim: &'a Sim,
     bots: Vec<Seen>,
-    stories: HashMap<(Venue, String), Story>,
+    /// With how the venue's books know each: by its client id, or at a broker by its symbol and size.
+    stories: HashMap<(Venue, String), (String, Story)>,
+    /// How often each venue's strategy has started.
+    lives: HashMap<Venue, u32>,
     /// Each trade's place among those of its symbol.
     tapes: HashMap<(Venue, String), HashMap<u64, u64>>,
     counts: HashMap<Venue, BTreeMap<String, u64>>,
@@ -45,8 +37,8 @@ fn key(venue: Venue, client_id: &str, symbol: &str, size: Decimal) -> String {
 
 impl<'a> Audit<'a> {
     pub fn new(sim: &'a Sim, bots: Vec<Seen>) -> Audit<'a> {
-        let (stories, tapes, counts, faults) = Default::default();
-        Audit { sim, bots, stories, tapes, counts, faults }
+        let (stories, lives, tapes, counts, faults) = Default::default();
+        Audit { sim, bots, stories, lives, tapes, counts, faults }
     }
 
     fn count(&mut self, venue: Venue, what: &str) {
@@ -61,6 +53,7 @@ impl<'a> Audit<'a> {
     /// Reads what one process printed.
     pub fn read(&mut self, output: &str) {
         let mut progress = HashMap::<Venue, Progress>::new();
+        Venue::EVERY.into_iter().for_each(|venue| *self.lives.entry(venue).or_default() += 1);
         for line in output.lines() {
             let words: Vec<_> = line.split(' ').collect();
             let venue = Venue::EVERY.into_iter().find(|venue| words.get(1) == Some(&venue.name()));
@@ -75,7 +68,7 @@ impl<'a> Audit<'a> {
 
     fn follow(&mut self, venue: Venue, words: &[&str], progress: &mut Progress) -> Result<(), &'static str> {
         match *words {
-            ["@panic", _] => progress.ranks.clear(),
+            ["@panic", _] => *self.lives.entry(venue).or_default() += 1,
             ["@gap", _, channel] => {
                 self.count(venue, &format!("gap in {channel}"));
                 progress.gaps.insert(channel.into());
@@ -101,22 +94,14 @@ impl<'a> Audit<'a> {
             }
             ["@order", _, symbol, id, size, state, filled, ..] => {
                 self.count(venue, state);
-                let story = self.stories.entry((venue, id.into())).or_default();
-                story.key = key(venue, id, symbol, size.parse().unwrap());
-                (story.state, story.filled) = (state.into(), filled.parse().unwrap());
-                let rank = ["unknown", "open"].iter().position(|early| *early == state).unwrap_or(2);
-                if progress.ranks.insert(id.into(), rank).is_some_and(|before| before > rank || before == 2) {
-                    return Err("an order moved back or ended twice");
-                }
+                let (known_as, story) = self.stories.entry((venue, id.into())).or_default();
+                *known_as = key(venue, id, symbol, size.parse().unwrap());
+                story.hear_state(state, filled, self.lives[&venue])?;
             }
             ["@fill", _, order, id, price, size, replayed] => {
                 self.count(venue, if replayed == "true" { "replayed fill" } else { "fill" });
-                let fill = (id.into(), price.parse().unwrap(), size.parse().unwrap());
-                if !self.stories.entry((venue, order.into())).or_default().fills.insert(fill)
-                    && replayed != "true"
-                {
-                    return Err("a fill came twice");
-                }
+                let (_, story) = self.stories.entry((venue, order.into())).or_default();
+                story.hear_fill([id, price, size, replayed])?;
             }
             _ => {}
         }
@@ -132,8 +117,8 @@ impl<'a> Audit<'a> {
                 books.entry((venue, key)).or_default().push(order);
             }
         }
-        for ((venue, id), story) in std::mem::take(&mut self.stories) {
-            let held = books.remove(&(venue, story.key.clone())).unwrap_or_default();
+        for ((venue, id), (known_as, story)) in std::mem::take(&mut self.stories) {
+            let held = books.remove(&(venue, known_as)).unwrap_or_default();
             if !story.agrees_with(venue, &held) {
                 self.faults
                     .push(format!("{venue:?}: {id} was told as {story:?}, and the books have {held:?}"));
@@ -188,34 +173,5 @@ fn advance(last: &mut Option<u64>, place: u64, step: u64, after_gap: bool) -> Re
         Some(last) if place <= last => Err("repeated or out of order"),
         Some(last) if place != last + step && !after_gap => Err("a hole without a gap"),
         _ => Ok(()),
-    }
-}
-
-impl Story {
-    fn agrees_with(&self, venue: Venue, held: &[Order]) -> bool {
-        let [order] = held else {
-            return held.is_empty()
-                && self.fills.is_empty()
-                && ["not_sent", "rejected"].contains(&&*self.state);
-        };
-        let state = match order.state {
-            OrderState::Open => return false,
-            OrderState::Filled => "filled",
-            OrderState::Cancelled | OrderState::Expired => "cancelled",
-        };
-        let fills: BTreeSet<_> =
-            order.fills.iter().map(|fill| (fill.id.clone(), fill.price, fill.size)).collect();
-        let totals = |fills: &BTreeSet<(String, Decimal, Decimal)>| {
-            let add =
-                |(all, value), (_, price, size): &(_, Decimal, Decimal)| (all + size, value + price * size);
-            fills.iter().fold((Decimal::ZERO, Decimal::ZERO), add)
-        };
-        // A broker's fills may come as one, at an average that is cut to the won.
-        let ((size, value), truth) = (totals(&self.fills), totals(&fills));
-        let fills_agree = match Venue::BROKERS.contains(&venue) {
-            true => size == truth.0 && (value - truth.1).abs() <= size,
-            false => self.fills == fills,
-        };
-        (&*self.state, self.filled) == (state, order.filled) && fills_agree
     }
 }

@@ -1,23 +1,23 @@
 //! What a process holds, and whether that stays flat.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use moorline::Running;
 
-use crate::Faults;
+use crate::{Faults, heap};
 
 /// Each gauge, and by how much its median may rise from the second quarter of a run to the last.
-const SLACK: [(&str, u64); 6] = [
+const SLACK: [(&str, u64); 8] = [
     ("memory_kb", 4096),
+    ("heap_kb", 2048),
+    ("tasks", 40),
     ("descriptors", 12),
     ("threads", 4),
     ("actors", 3),
     ("state_kb", 512),
     ("state_files", 2),
 ];
-/// A credential remembers its last 10,000 ended orders, which no short run reaches.
-const KB_PER_ORDER: u64 = 2;
 
 /// The files under a folder, and their bytes. SQLite's log is reused once it has 4 MiB, and counts beyond that.
 fn measure(folder: &Path) -> (u64, u64) {
@@ -42,9 +42,10 @@ pub fn read(running: &Running, state_dir: &Path) -> serde_json::Value {
     let (files, bytes) = measure(state_dir);
     serde_json::json!({
         "memory_kb": field("RssAnon:"),
+        "heap_kb": heap::bytes() / 1024,
+        "tasks": heap::tasks(),
         "descriptors": std::fs::read_dir("/proc/self/fd").unwrap().count(),
         "threads": field("Threads:"),
-
         "actors": running.actors().len(),
         "state_kb": bytes / 1024,
         "state_files": files,
@@ -56,8 +57,6 @@ pub fn judge(output: &str) -> Faults {
     let readings: Vec<BTreeMap<String, u64>> = (output.lines())
         .filter_map(|line| Some(serde_json::from_str(line.strip_prefix("@gauges ")?).unwrap()))
         .collect();
-    let orders = output.lines().filter_map(|line| line.strip_prefix("@order ")?.split(' ').nth(2));
-    let orders_between = orders.collect::<HashSet<_>>().len() as u64 / 2;
     let rise = |(name, slack): (&str, u64)| {
         let medians = [0, 1, 2, 3].map(|quarter| {
             let span = &readings[quarter * readings.len() / 4..(quarter + 1) * readings.len() / 4];
@@ -66,7 +65,6 @@ pub fn judge(output: &str) -> Faults {
             values[values.len() / 2]
         });
         println!("{name:12} by quarter: {medians:?}");
-        let slack = slack + if name == "memory_kb" { orders_between * KB_PER_ORDER } else { 0 };
         (medians[3] == 0 || medians[3] > medians[1] + slack)
             .then(|| format!("{name} is not flat: {medians:?}"))
     };

@@ -11,11 +11,14 @@ mod bot;
 mod bots;
 mod fleet;
 mod gauges;
+mod heap;
 mod reads;
 #[path = "../it/hosts/redis.rs"]
 mod redis;
 mod referee;
 mod storm;
+#[path = "../it/orders/story.rs"]
+mod story;
 mod strategies;
 #[path = "../it/support/mod.rs"]
 #[allow(dead_code, unused_imports)]

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use moorline::Decimal;
-use moorline::sim::{ACCOUNT, BanPolicy, Frame, OrderFault, OrderState, RestFault, Sim, Sockets, Venue};
+use moorline::sim::{ACCOUNT, BanPolicy, Frame, OrderState, RestFault, Sim, Sockets, Venue};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::fleet::Fleet;
 use crate::referee::{Excuse, GRACE, Referee};
+use crate::story::unsettle_orders;
 use crate::strategies::market;
 use crate::support::{ms, secs};
 use crate::worker::Role;
@@ -66,24 +67,11 @@ pub struct Storm<'a> {
     faults: Faults,
 }
 
-/// Sets what holds throughout: trading, delays, and a fault in about one order or cancel of eight.
+/// Sets what holds throughout: trading, delays, and a fault in about one order or cancel of seven.
 pub fn prepare(sim: &Sim) {
-    use OrderFault::*;
-    let faults = [
-        ExecutedThenReset,
-        ExecutedThenSilent,
-        ExecutedThenLate(secs(4)),
-        ExecutedThenError,
-        DroppedThenError,
-        DroppedThenReset,
-        EventBeforeReply,
-        RepeatedEvents,
-    ];
     sim.set_delay(ms(2), ms(20));
     for venue in Venue::EVERY {
-        sim.set_order_faults(venue, &faults.map(|fault| (fault, 0.015)));
-        sim.set_cancel_faults(venue, &faults.map(|fault| (fault, 0.015)));
-        sim.set_query_lag(venue, ms(250));
+        unsettle_orders(sim, venue, 0.015);
         sim.set_ban_policy(venue, BanPolicy { grace: GRACE, length: secs(10), ..BanPolicy::default() });
         for role in [Role::Lasting, Role::Mortal] {
             let symbol = market(venue, role).0;

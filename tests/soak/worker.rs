@@ -61,6 +61,7 @@ impl Orders {
     }
 
     pub fn carry_out(self) {
+        crate::heap::assert_tasks_are_counted();
         moorline::init_logs();
         println!();
         let mut rng = StdRng::seed_from_u64(self.seed);

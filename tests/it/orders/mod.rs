@@ -21,5 +21,6 @@ mod placing;
 mod rehearsal;
 mod safety;
 mod soak;
+mod story;
 mod streams;
 mod trader;

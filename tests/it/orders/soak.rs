@@ -3,7 +3,7 @@
 //! The bot is this test program, started again with `BOT` set. It prints what its strategies are told,
 //! and the test holds that against the venue's books. The seed fixes every choice, though not the timing.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -13,6 +13,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
+use super::story::{Story, unsettle_orders};
 use super::trader::*;
 
 on_both_venues!(ten_thousand_orders_are_each_sent_once_and_accounted_for);
@@ -130,20 +131,11 @@ fn be_the_bot(venue: Venue, orders: usize) {
     }
 }
 
-/// What the strategies have been told of one order.
-#[derive(Default)]
-struct Story {
-    state: String,
-    filled: Decimal,
-    fills: BTreeSet<(String, Decimal, Decimal)>,
-}
-
 /// Reads the bot's lines, and checks each against those before it.
 #[derive(Default)]
 struct Audit {
     stories: HashMap<String, Story>,
-    /// How far each order has come since the last restart.
-    ranks: HashMap<String, u8>,
+    restarts: u32,
     counts: HashMap<String, usize>,
     lately_open: Vec<String>,
 }
@@ -151,51 +143,34 @@ struct Audit {
 impl Audit {
     fn read(&mut self, line: &str) {
         let words: Vec<_> = line.split(' ').collect();
-        match words[..] {
-            ["@start" | "@panic"] => self.ranks.clear(),
-            ["@order", id, told, owner, state, filled] => {
-                let story = self.stories.entry(id.into()).or_default();
-                (story.state, story.filled) = (state.into(), filled.parse().unwrap());
-                let rank = ["unknown", "open"].iter().position(|early| *early == state).unwrap_or(2) as u8;
-                let before = self.ranks.insert(id.into(), rank);
-                assert!(
-                    before.is_none_or(|before| before <= rank && before < 2),
-                    "it moved back or ended twice: {line}"
-                );
-                assert_eq!(told, owner, "{line}");
+        let (heard, kind) = match words[..] {
+            ["@start" | "@panic"] => return self.restarts += 1,
+            ["@order", id, _, _, state, filled] => {
                 self.lately_open.extend((state == "open").then(|| id.to_owned()));
-                *self.counts.entry(state.into()).or_default() += 1;
+                (self.stories.entry(id.into()).or_default().hear_state(state, filled, self.restarts), state)
             }
-            ["@fill", order, told, owner, id, price, size, replayed] => {
-                let fill = (id.into(), price.parse().unwrap(), size.parse().unwrap());
-                let is_new = self.stories.entry(order.into()).or_default().fills.insert(fill);
-                assert!(told == owner && (is_new || replayed == "true"), "{line}");
-                *self
-                    .counts
-                    .entry(if replayed == "true" { "replayed" } else { "fills" }.into())
-                    .or_default() += 1;
+            ["@fill", order, _, _, id, price, size, replayed] => {
+                let heard =
+                    self.stories.entry(order.into()).or_default().hear_fill([id, price, size, replayed]);
+                (heard, if replayed == "true" { "replayed" } else { "fills" })
             }
-            _ => assert!(!line.starts_with('@'), "{line}"),
-        }
+            _ => return assert!(!line.starts_with('@'), "{line}"),
+        };
+        let (told, owner) = (words[2], words[3]);
+        assert_eq!((heard, told), (Ok(()), owner), "{line}");
+        *self.counts.entry(kind.into()).or_default() += 1;
     }
 
-    fn compare(mut self, held: Vec<sim::Order>) {
-        for order in held {
+    fn compare(mut self, market: &Market) {
+        for order in market.held() {
             let story = self.stories.remove(order.client_id.as_ref().unwrap());
             let story = story.unwrap_or_else(|| panic!("held twice, or known to no strategy: {order:?}"));
-            let state = match order.state {
-                sim::OrderState::Open => "still open at the venue",
-                sim::OrderState::Filled => "filled",
-                sim::OrderState::Cancelled | sim::OrderState::Expired => "cancelled",
-            };
-            let fills = order.fills.iter().map(|fill| (fill.id.clone(), fill.price, fill.size)).collect();
-            assert_eq!((&*story.state, story.filled, story.fills), (state, order.filled, fills), "{order:?}");
+            assert!(story.agrees_with(market.venue, std::slice::from_ref(&order)), "{story:?} for {order:?}");
         }
         for (id, story) in self.stories {
             assert!(
-                story.state == "not_sent" && story.fills.is_empty(),
-                "{id} is {} and not held",
-                story.state
+                story.state == "not_sent" && story.agrees_with(market.venue, &[]),
+                "{id} is not held: {story:?}"
             );
         }
     }
@@ -208,21 +183,7 @@ fn disturb(venue: Venue) -> Market {
         market.sim.set_limit(venue, limit, 1_000_000, secs(86_400)).unwrap();
     }
     market.write(&market.settings(&settings));
-    use OrderFault::*;
-    let faults = [
-        ExecutedThenReset,
-        ExecutedThenSilent,
-        ExecutedThenLate(ms(400)),
-        ExecutedThenLate(secs(4)),
-        ExecutedThenError,
-        DroppedThenError,
-        DroppedThenReset,
-        EventBeforeReply,
-        RepeatedEvents,
-    ];
-    market.sim.set_order_faults(venue, &faults.map(|fault| (fault, 0.01)));
-    market.sim.set_cancel_faults(venue, &faults.map(|fault| (fault, 0.01)));
-    market.sim.set_query_lag(venue, ms(250));
+    unsettle_orders(&market.sim, venue, 0.01);
     market
 }
 
@@ -277,6 +238,6 @@ fn ten_thousand_orders_are_each_sent_once_and_accounted_for(venue: Venue) {
     for kind in ["unknown", "open", "filled", "cancelled", "not_sent", "fills", "replayed"] {
         assert!(audit.counts.contains_key(kind), "the run never had {kind}");
     }
-    audit.compare(market.held());
+    audit.compare(&market);
     assert_eq!(market.journal_entries(), 0);
 }
