@@ -5,7 +5,7 @@ use moorline::sim::Venue;
 use tungstenite::{Message, WebSocket};
 
 use super::meddler::without_end;
-use super::{FORTY_DIGITS, HTML, Scene, at_every_venue, nested};
+use super::{FORTY_DIGITS, HTML, Scene, at_every_venue, has_passed_under_a_cap, nested};
 use crate::gateway::bot::Bot;
 use crate::support::PATIENCE;
 
@@ -88,6 +88,9 @@ fn nonsense_on_a_bots_socket_is_answered_or_ends_it(venue: Venue) {
 
 #[test]
 fn a_request_or_a_message_without_end_is_cut_off() {
+    if has_passed_under_a_cap() {
+        return;
+    }
     let (scene, bot) = serve(Venue::Binance, "");
     let post = format!("POST /api/v3/order HTTP/1.1\r\nhost: {}\r\n", bot.address);
     let chunk = format!("1000\r\n{}\r\n", " ".repeat(0x1000));
@@ -115,6 +118,9 @@ fn a_request_or_a_message_without_end_is_cut_off() {
 
 #[test]
 fn a_venues_reply_without_end_reaches_a_bot_as_an_unknown_outcome() {
+    if has_passed_under_a_cap() {
+        return;
+    }
     let (scene, bot) = serve(Venue::Binance, "timeout = '60s'");
     scene
         .meddler

@@ -10,10 +10,25 @@ use moorline::sim::{ACCOUNT_NUMBER, HTS_ID, Sim, Venue};
 use moorline::{Client, Events, Running};
 
 use self::meddler::Meddler;
-use crate::support::Rig;
+use crate::support::{Process, Rig};
 
 const HTML: &str = "<!DOCTYPE html><html><body><h1>Under maintenance</h1></body></html>";
 const FORTY_DIGITS: &str = "1234567890123456789012345678901234567891";
+
+/// On Linux, runs the calling test again in a process that may have 256 MiB of data, the simulator's included, and
+/// a minute. True if it has, so that the caller is done.
+fn has_passed_under_a_cap() -> bool {
+    const CAPPED: &str = "MOORLINE_TEST_CAPPED";
+    if !cfg!(target_os = "linux") || std::env::var_os(CAPPED).is_some() {
+        return false;
+    }
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", "ulimit -d 262144 && exec \"$@\"", "sh"]).arg(std::env::current_exe().unwrap());
+    let mut test =
+        Process::start(command.args(["--exact", std::thread::current().name().unwrap()]).env(CAPPED, "1"));
+    assert!(test.wait() == Some(0) && test.stdout().contains(" 1 passed"));
+    true
+}
 
 /// Deep enough to overflow the stack of any parser that has no limit.
 fn nested() -> String {
@@ -66,7 +81,7 @@ impl Scene {
     }
 }
 
-/// One test for each venue.
+/// One test for each venue, under the cap.
 macro_rules! at_every_venue {
     ($($test:ident),+ $(,)?) => { $(
         mod $test {
@@ -76,7 +91,9 @@ macro_rules! at_every_venue {
     (@each $test:ident $($name:ident $venue:ident)+) => { $(
         #[test]
         fn $name() {
-            super::$test(moorline::sim::Venue::$venue);
+            if !crate::bad_input::has_passed_under_a_cap() {
+                super::$test(moorline::sim::Venue::$venue);
+            }
         }
     )+ };
 }

@@ -4,7 +4,7 @@ use moorline::sim::Venue;
 use moorline::{CallError, Decimal, Event, NewOrder, NotSent, Order, OrderState, Request, Side};
 
 use super::meddler::{linger, without_end};
-use super::{FORTY_DIGITS, HTML, Scene, at_every_venue, inflate_numbers, nested};
+use super::{FORTY_DIGITS, HTML, Scene, at_every_venue, has_passed_under_a_cap, inflate_numbers, nested};
 use crate::support::{events_until, ms, secs, symbol};
 
 at_every_venue!(
@@ -91,6 +91,9 @@ fn an_order_whose_reply_cannot_be_read_is_unknown_and_is_then_found(venue: Venue
 
 #[test]
 fn a_reply_without_end_is_cut_off_at_its_size() {
+    if has_passed_under_a_cap() {
+        return;
+    }
     let scene = Scene::new(Venue::Binance, "timeout = '60s'");
     let endless = [
         (format!("{OK}\r\n").into_bytes(), vec![b' '; 1 << 16], "larger than 64 MiB"),
@@ -113,6 +116,9 @@ fn a_reply_without_end_is_cut_off_at_its_size() {
 
 #[test]
 fn a_reply_that_trickles_or_unpacks_to_nothing_is_cut_off_at_the_timeout_while_other_calls_go_on() {
+    if has_passed_under_a_cap() {
+        return;
+    }
     let scene = Scene::new(Venue::Binance, "timeout = '2s'");
     let packed = [OK.as_bytes(), b"content-encoding: gzip\r\n\r\n", GZIP_HEAD].concat();
     let empty_blocks = b"\0\0\0\xff\xff".repeat(4096);
