@@ -177,7 +177,8 @@ pub struct Book {
     pub bids: Levels,
     /// Sell orders, lowest first.
     pub asks: Levels,
-    /// The venue's update id, or its time in milliseconds where it has none.
+    /// The venue's update id, or its time in milliseconds where it has none. At a broker, a number of ours
+    /// that rises with each message.
     pub sequence: u64,
     /// The venue's time, if it gives one.
     pub time: Option<Timestamp>,

@@ -82,20 +82,26 @@ impl Ledger {
         }
     }
 
-    fn put(&self, claim: Claim) -> impl Future<Output = Result<Settlement, StoreError>> + use<> {
-        let (record, venue) = (self.record.clone(), self.venue);
-        self.store.run(move |store| {
+    /// The claim is queued at once. Whatever becomes of it, the limiter learns whether orders are halted.
+    fn put(self: &Rc<Self>, claim: Claim) -> impl Future<Output = Result<Settlement, StoreError>> + use<> {
+        let (ledger, record, venue) = (self.clone(), self.record.clone(), self.venue);
+        let visit = self.store.run(move |store| {
             let mut answer = None;
-            store.update(&record, claim.durable, &mut |transaction| {
+            let updated = store.update(&record, claim.durable, &mut |transaction| {
                 // Two venues of one file may have the same address. They then share as two processes do.
                 let process = &format!("{}#{venue}", transaction.process);
                 let is_alive = &|name: &str| (transaction.is_alive)(name.split('#').next().unwrap_or(name));
                 let (text, settlement) = exchange(&claim, &Transaction { process, is_alive, ..transaction })?;
                 answer = Some(settlement);
                 Ok(text)
-            })?;
-            answer.ok_or_else(|| StoreError("the store did not apply a change".into()))
-        })
+            });
+            Ok((updated.map(|()| answer), store.is_halted()))
+        });
+        async move {
+            let (answer, halted) = visit.await?;
+            ledger.limiter.borrow_mut().handle_halt(halted);
+            answer?.ok_or_else(|| StoreError("the store did not apply a change".into()))
+        }
     }
 
     /// Carries out whatever the limiter can decide now.
@@ -211,7 +217,7 @@ impl Ledger {
     }
 
     /// Refuses all waiting calls, and leaves our spend on record for whoever comes next.
-    pub async fn close(&self) {
+    pub async fn close(self: &Rc<Self>) {
         self.closed.set(true);
         self.waiters.borrow_mut().clear();
         let patience = self.clock.now() + Duration::from_secs(1);

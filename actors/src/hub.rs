@@ -87,10 +87,7 @@ fn thread_error(error: std::io::Error) -> StoreError {
 }
 
 /// Our threads log to wherever the thread that started them does.
-pub(crate) fn start_thread(
-    name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> std::io::Result<JoinHandle<()>> {
+pub fn start_thread(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
     let logs =
         tracing::dispatcher::get_default(|logs| Some(logs.clone()).filter(|logs| !logs.is::<NoSubscriber>()));
     thread::Builder::new().name(name.replace('\0', "")).spawn(move || {

@@ -15,7 +15,7 @@ enum Use {
 
 /// Leave to make one call, at once, by other means. Report how it went.
 ///
-/// A permit that is dropped, or kept past the venue's timeout, counts as a call whose reply was lost.
+/// A permit that is dropped, or kept for twice the venue's timeout, counts as a call whose reply was lost.
 #[derive(Debug)]
 #[must_use]
 pub struct Permit(oneshot::Sender<Use>);

@@ -2,16 +2,19 @@
 //!
 //! Start a [`Port`] with your actor as the recipient of [`Event`]s, and send it the messages below.
 
-use actix::{Actor, Addr, Context, Handler, Message, MessageResult, Recipient, ResponseFuture};
+use actix::fut::wrap_future;
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, MessageResult,
+    Recipient, ResponseFuture,
+};
 
 use crate::{
     Balance, CallError, Channel, Client, Event, Events, Latest, NewOrder, OrderId, Permit, Request, Response,
-    supervisor::attach,
 };
 
 /// Passes messages on to the runtime, and events back one at a time, so that a slow actor's backlog stays bounded.
 ///
-/// It stops when the recipient or the runtime does.
+/// It stops with the runtime, or at the first event that finds the recipient gone.
 #[derive(Debug)]
 pub struct Port {
     client: Client,
@@ -22,7 +25,7 @@ impl Port {
     pub fn open((client, mut events): (Client, Events), recipient: Recipient<Event>) -> Addr<Port> {
         let recovery = client.recover();
         Port::create(|ctx| {
-            attach(ctx, async move {
+            let pass_on = async move {
                 recovery.await;
                 while let Some(event) = events.recv().await {
                     // A supervised actor that panicked on an order event must get it again.
@@ -35,7 +38,8 @@ impl Port {
                         }
                     }
                 }
-            });
+            };
+            ctx.spawn(wrap_future(pass_on).map(|(), _, ctx: &mut Context<Port>| ctx.stop()));
             Port { client }
         })
     }

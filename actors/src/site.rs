@@ -122,6 +122,7 @@ impl Site {
             tokens: Default::default(),
             trunks: Default::default(),
             parties: Default::default(),
+            writes: Default::default(),
             reporter: reporter.clone(),
             tally: Default::default(),
         });
@@ -167,25 +168,26 @@ impl Site {
         Ok((site, SiteHandle { setup, calls, feed, orders }))
     }
 
-    /// Applies the halt and the caps to a raw request that may place an order.
-    pub async fn admit(&self, rest: &Rest, request: &Request) -> Result<(), NotSent> {
-        let (_, call) = rest.prepare(request)?;
+    /// Applies the halt and the caps to a raw request that may place an order. Gives it back with what is left
+    /// of its deadline.
+    pub async fn admit(&self, rest: &Rest, request: Request) -> Result<Request, NotSent> {
+        let (_, call) = rest.prepare(&request)?;
         let desk = rest.key.as_deref().and_then(|key: &KeySetup| self.desks.get(key.name));
-        match desk {
-            Some(desk) if call.places_order => tokio::select! {
-                // Boxed, or every read would carry its large state.
-                admitted = Box::pin(desk.admit_raw(rest, request)) => admitted,
-                () = self.pipeline.ledger.clock.sleep_until(call.deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
-            },
-            _ => Ok(()),
-        }
+        let Some(desk) = desk.filter(|_| call.places_order) else { return Ok(request) };
+        tokio::select! {
+            // Boxed, or every read would carry its large state.
+            admitted = Box::pin(desk.admit_raw(rest, &request)) => admitted,
+            () = self.pipeline.ledger.clock.sleep_until(call.deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
+        }?;
+        Ok(request.deadline(call.deadline - rest.now()))
     }
 
     /// Orders first, since their cancels need the rest; then the sockets; then the ledger.
     pub async fn stop(&self) {
         // Whatever the strategies asked for as they stopped is in a mailbox by now. Let it be read.
         tokio::time::sleep(Duration::from_millis(5)).await;
-        join_all(self.desks.values().map(|desk| desk.close(ORDERS_PATIENCE))).await;
+        let desks = join_all(self.desks.values().map(|desk| desk.close(ORDERS_PATIENCE)));
+        let _ = tokio::join!(desks, tokio::time::timeout(ORDERS_PATIENCE, self.pipeline.writes.closed()));
         let _ = self.feed.actor.send(Interest::Close).await;
         self.pipeline.trunks.close().await;
         self.pipeline.ledger.close().await;

@@ -1,6 +1,5 @@
 //! The seam behind which spend and bans outlive a process and are shared with others.
 
-use std::collections::HashMap;
 use std::sync::mpsc;
 
 use serde::Serialize;
@@ -26,8 +25,6 @@ pub struct Transaction<'a> {
     pub process: &'a str,
     /// Whether the process of that name still exists.
     pub is_alive: &'a dyn Fn(&str) -> bool,
-    /// Whether new orders are halted.
-    pub halted: bool,
     /// How this host stands to the others that use the store.
     pub viewpoint: Viewpoint<'a>,
 }
@@ -69,42 +66,11 @@ pub trait Store: Send {
     /// The clock that every user of this store shares.
     fn clock(&self) -> Clock;
 
+    /// Whether new orders are halted. It is known even while no record can be had.
+    fn is_halted(&self) -> bool;
+
     /// Replaces the record under `key`. A `durable` change must outlast a power cut.
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError>;
-}
-
-/// A store for one process that forgets everything when it ends.
-#[derive(Debug)]
-pub struct MemoryStore {
-    clock: Clock,
-    records: HashMap<String, String>,
-}
-
-impl Default for MemoryStore {
-    fn default() -> MemoryStore {
-        MemoryStore { clock: Clock::from_wall(), records: HashMap::new() }
-    }
-}
-
-impl Store for MemoryStore {
-    fn clock(&self) -> Clock {
-        self.clock
-    }
-
-    fn update(&mut self, key: &str, _durable: bool, change: Change<'_>) -> Result<(), StoreError> {
-        let record = self.records.get(key).map(String::as_str);
-        let transaction = Transaction {
-            record,
-            now: self.clock.now(),
-            process: "",
-            is_alive: &|_| true,
-            halted: false,
-            viewpoint: Default::default(),
-        };
-        let changed = change(transaction).map_err(StoreError)?;
-        self.records.insert(key.to_owned(), changed);
-        Ok(())
-    }
 }
 
 type Job<T> = Box<dyn FnOnce(&mut T) + Send>;

@@ -62,7 +62,8 @@ pub trait Strategy: Any {
     /// A timer is due.
     fn on_timer(&mut self, timer: Timer, cx: &mut Context) {}
 
-    /// It is stopping, and not because of a panic. Cancels that it asks for here are waited for.
+    /// It is stopping, and not because of a panic. Cancels and other writes that it asks for here go
+    /// on without it, and are waited for.
     fn stopped(&mut self, cx: &mut Context) {}
 }
 
@@ -268,6 +269,7 @@ impl Actor for Host {
 
     fn stopped(&mut self, _: &mut Self::Context) {
         if let Some(mut strategy) = self.strategy.take() {
+            self.cx.set_parting(true);
             strategy.stopped(&mut self.cx);
         }
     }
@@ -275,6 +277,7 @@ impl Actor for Host {
 
 impl Supervised for Host {
     fn restarting(&mut self, _: &mut Self::Context) {
+        self.cx.set_parting(false);
         self.cx.inbox().give_back(&mut self.events.backlog);
         (self.strategy, self.cx) = (None, Context::new(self.cx.client()));
     }

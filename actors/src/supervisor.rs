@@ -23,7 +23,7 @@ const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 /// An actor that ran this long starts its count of crashes again.
 const HEALTHY_AFTER: Duration = Duration::from_secs(60);
-/// User code is given up when it crashes again after this many restarts in a row.
+/// User code is given up when it panics again after this many panics in a row.
 const USER_RESTARTS: u32 = 6;
 
 thread_local! {
@@ -108,7 +108,7 @@ impl Supervisor {
         // actix restarts an actor only while someone holds its address.
         let (this, held) = (self.clone(), address.clone());
         let supervision = async move {
-            let (mut restarts, mut in_a_row) = (0_u64, 0);
+            let (mut restarts, mut in_a_row, mut panics) = (0_u64, 0, 0);
             let end = loop {
                 let began = Instant::now();
                 let drill = orders.clone();
@@ -125,17 +125,21 @@ impl Supervisor {
                         if let Some(drill) = drill.take() {
                             life.ctx().spawn(actix::fut::wrap_future(drill));
                         }
-                        Pin::new(&mut life).poll(cx).map(|()| "stopped".to_owned())
+                        Pin::new(&mut life).poll(cx).map(Ok)
                     });
-                    step.unwrap_or_else(std::task::Poll::Ready)
+                    step.unwrap_or_else(|panic| std::task::Poll::Ready(Err(panic)))
                 });
-                let cause = tokio::select! {
+                let ended = tokio::select! {
                     biased;
                     () = orders.retire.notified() => break End::Retired,
-                    cause = run => cause,
+                    ended = run => ended,
                 };
-                in_a_row = if began.elapsed() < HEALTHY_AFTER { in_a_row + 1 } else { 1 };
-                let failed = author == Author::User && in_a_row > USER_RESTARTS;
+                if began.elapsed() >= HEALTHY_AFTER {
+                    (in_a_row, panics) = (0, 0);
+                }
+                (in_a_row, panics) = (in_a_row + 1, panics + u32::from(ended.is_err()));
+                let cause = ended.err().unwrap_or_else(|| "stopped".into());
+                let failed = author == Author::User && panics > USER_RESTARTS;
                 restarts += u64::from(!failed);
                 this.reporter.send(Note::Crashed {
                     actor: name.clone(),

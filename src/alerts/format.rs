@@ -25,20 +25,26 @@ fn line(Alert { state, incident, times }: &Alert) -> String {
     format!("{state} {what}, from {}{until} UTC{times}", clock(incident.since))
 }
 
-fn text(name: &str, alerts: &[Alert]) -> String {
+/// The text, and how many of the alerts it had room for.
+fn text(name: &str, alerts: &[Alert]) -> (String, usize) {
     let mut text = format!("[{name}]");
     for (told, line) in alerts.iter().map(line).enumerate() {
         if told > 0 && text.len() + line.len() > LONGEST_TEXT {
-            return format!("{text}\nand {} more", alerts.len() - told);
+            return (format!("{text}\nand {} more", alerts.len() - told), told);
         }
         text.extend(["\n", &line]);
     }
-    text
+    (text, alerts.len())
 }
 
 impl Format {
+    /// How many of the alerts one message tells.
+    pub(super) fn room(&self, name: &str, alerts: &[Alert]) -> usize {
+        if matches!(self, Format::Json) { alerts.len() } else { text(name, alerts).1 }
+    }
+
     pub(super) fn body(&self, name: &str, alerts: &[Alert]) -> Value {
-        let text = text(name, alerts);
+        let (text, _) = text(name, alerts);
         match self {
             Format::Json => json!({ "name": name, "text": text, "alerts": alerts }),
             Format::Slack => {
@@ -80,8 +86,10 @@ mod tests {
 
     #[test]
     fn many_long_alerts_fit_one_message() {
-        let body = Format::Discord.body("desk", &alerts(100, &"x".repeat(5000)));
+        let many = alerts(100, &"x".repeat(5000));
+        let body = Format::Discord.body("desk", &many);
         let content = body["content"].as_str().unwrap();
         assert!(content.len() <= 2000 && content.contains("and 96 more"), "{content}");
+        assert_eq!([Format::Discord, Format::Json].map(|format| format.room("desk", &many)), [4, 100]);
     }
 }

@@ -66,10 +66,11 @@ impl Sender {
     async fn look(&mut self, last: bool) {
         self.outbox.handle_problems(self.monitor.problems(), Timestamp::now());
         let Some(alerts) = self.outbox.poll(last, Timestamp::now()) else { return };
-        let body = self.webhook.format.body(&self.webhook.name, &alerts);
+        let Webhook { format, name, .. } = &self.webhook;
+        let (body, told) = (format.body(name, &alerts), format.room(name, &alerts));
         // A reply's body may quote the address, so only its status is told.
         let cause = match self.courier.post(self.webhook.url.expose_secret(), body.to_string()).await {
-            Ok(reply) if (200..300).contains(&reply.status()) => return self.outbox.handle_delivered(),
+            Ok(reply) if (200..300).contains(&reply.status()) => return self.outbox.handle_delivered(told),
             Ok(reply) => format!("HTTP {}", reply.status()),
             Err(cause) => cause,
         };

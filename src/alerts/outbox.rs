@@ -107,8 +107,9 @@ impl Outbox {
         Some(self.waiting.values().cloned().collect())
     }
 
-    pub fn handle_delivered(&mut self) {
-        self.waiting.clear();
+    /// The message has told its first `count` alerts. The rest go in the next.
+    pub fn handle_delivered(&mut self, count: usize) {
+        (0..count).for_each(|_| drop(self.waiting.pop_first()));
     }
 }
 
@@ -131,7 +132,7 @@ mod tests {
             let incident = |(kind, since)| Incident::new(kind, "x".into(), String::new(), at(since));
             outbox.handle_problems(problems(second).into_iter().map(incident).collect(), at(second));
             if let Some(alerts) = outbox.poll(false, at(second)).filter(|_| second >= works_from) {
-                outbox.handle_delivered();
+                outbox.handle_delivered(alerts.len());
                 sent.push((
                     second,
                     alerts.iter().map(|one| (one.incident.kind, one.state, one.times)).collect(),
@@ -176,10 +177,21 @@ mod tests {
             };
             outbox.handle_problems(vec![down], at(second));
             let alerts = outbox.poll(false, at(second))?;
-            outbox.handle_delivered();
+            outbox.handle_delivered(alerts.len());
             Some((second, alerts[0].incident.count))
         });
         assert_eq!(Vec::from_iter(told), [(60, 2), (260, 40), (460, 40)]);
+    }
+
+    #[test]
+    fn what_one_message_had_no_room_for_goes_in_the_next() {
+        let mut outbox = Outbox::new(Duration::ZERO, Duration::from_secs(1));
+        let ban = |subject: &str| Incident::new(Trouble::Ban, subject.into(), String::new(), at(0));
+        outbox.handle_problems(vec![ban("a"), ban("b"), ban("c")], at(0));
+        assert_eq!(outbox.poll(false, at(0)).unwrap().len(), 3);
+        outbox.handle_delivered(2);
+        let next = outbox.poll(false, at(1)).unwrap();
+        assert_eq!(Vec::from_iter(next.iter().map(|alert| &alert.incident.subject)), ["c"]);
     }
 
     #[test]

@@ -13,11 +13,11 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use moorline_actors::Permit;
-use moorline_actors::hub::{Hub, VenueSetup};
+use moorline_actors::hub::{Hub, VenueSetup, start_thread};
 use moorline_actors::relay::Relay;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -107,8 +107,7 @@ impl Bound {
         });
         let ((report, started), served) = (mpsc::channel(), gate.clone());
         let run = move || actix::System::new().block_on(served.run(doors, report));
-        let thread =
-            thread::Builder::new().name(format!("{}-gateway", settings.venue)).spawn(run).map_err(fail)?;
+        let thread = start_thread(&format!("{}-gateway", settings.venue), run).map_err(fail)?;
         started.recv().map_err(io::Error::other).flatten().map_err(fail)?;
         for (address, bot) in &addresses {
             tracing::info!(event = "gateway", venue = settings.venue, %address, bot, "serving bots");

@@ -43,6 +43,14 @@ pub(super) async fn serve(gate: Arc<Gate>, conversation: Box<dyn Conversation>, 
     let mut bot =
         Bot { gate, socket, conversation, listener, joined, owed, unconfirmed, disappointed: false };
     let Err(ending) = bot.serve().await;
+    if let Some(why) = ending.as_ref().filter(|_| !*bot.gate.stopping.borrow()) {
+        tracing::warn!(
+            event = "bot_closed",
+            venue = bot.gate.relay.setup().name,
+            why,
+            "closing a bot's socket"
+        );
+    }
     drop(bot.listener);
     bot.socket.close(ending).await;
 }

@@ -72,7 +72,7 @@ impl SqliteStore {
     }
 
     fn swap(&mut self, key: &str, change: Change<'_>) -> rusqlite::Result<Result<(), String>> {
-        let (dir, halted) = (&self.dir, is_halted(&self.dir.path));
+        let dir = &self.dir;
         let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let record: Option<String> = transaction
             .prepare_cached("SELECT body FROM records WHERE key = ?")?
@@ -84,7 +84,6 @@ impl SqliteStore {
             now,
             process: &dir.process,
             is_alive,
-            halted,
             viewpoint: Default::default(),
         }) {
             Ok(changed) => changed,
@@ -104,6 +103,10 @@ impl SqliteStore {
 impl Store for SqliteStore {
     fn clock(&self) -> Clock {
         self.clock
+    }
+
+    fn is_halted(&self) -> bool {
+        is_halted(&self.dir.path)
     }
 
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError> {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use moorline_actors::store::{Change, Clock, Store, StoreError, Time, Transaction, Viewpoint};
 use redis::{Client, Connection, ErrorKind, RedisError, RedisResult};
 
-use super::{SqliteStore, is_halted};
+use super::SqliteStore;
 use crate::settings::shared::Shared;
 
 const PROCESSES: &str = "moorline:1:processes";
@@ -137,8 +137,7 @@ impl RedisStore {
             _ => heard(process),
         };
         let viewpoint = Viewpoint { remote: true, ahead: self.ahead, ip: self.ip.as_deref(), emptied };
-        let (now, halted) = (self.clock().now(), is_halted(&self.local.dir.path));
-        change(Transaction { record, now, process: &self.process, is_alive, halted, viewpoint })
+        change(Transaction { record, now: self.clock().now(), process: &self.process, is_alive, viewpoint })
     }
 
     /// Keeps the estimate while it agrees with a reading, so that stored times do not wander.
@@ -237,6 +236,10 @@ impl RedisStore {
 impl Store for RedisStore {
     fn clock(&self) -> Clock {
         self.local.clock()
+    }
+
+    fn is_halted(&self) -> bool {
+        self.local.is_halted()
     }
 
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError> {

@@ -8,6 +8,7 @@ mod kis;
 mod kiwoom;
 mod ls;
 mod pull;
+mod stamp;
 mod upbit;
 
 use std::sync::Arc;

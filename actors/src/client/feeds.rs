@@ -6,6 +6,7 @@ use super::{Client, symbol_name};
 use crate::error::{FeedError, NotSent};
 use crate::event::{Event, FeedState, Latest};
 use crate::feed::Interest;
+use crate::orders::EVERY_SYMBOL;
 use crate::telemetry::Note;
 use crate::topic::{Channel, Interval, Topic, intern};
 
@@ -59,11 +60,10 @@ impl Client {
         symbols: &BTreeSet<&'static str>,
         warm_up: usize,
     ) -> Result<(), FeedError> {
-        let inbox = self.inbox().clone();
         if channel == Channel::Orders {
-            let symbols = Some(symbols.clone());
-            return self.at_desk(venue, move |desk| desk.watch(inbox, symbols)).map_err(FeedError::Invalid);
+            return self.watch_orders(venue, symbols, true).map_err(FeedError::Invalid);
         }
+        let inbox = self.inbox().clone();
         let (site, _) = self.site(venue).map_err(FeedError::Invalid)?;
         let venue = site.setup.name;
         if !site.setup.venue.streams(channel) {
@@ -88,6 +88,25 @@ impl Client {
         Ok(())
     }
 
+    /// Adds symbols to those whose orders are watched at a credential, or takes them away. None means all.
+    fn watch_orders(&self, venue: &str, symbols: &BTreeSet<&'static str>, adds: bool) -> Result<(), NotSent> {
+        let (site, key) = self.site(venue)?;
+        let key = key.ok_or_else(|| NotSent::Forbidden(site.setup.lacks_key()))?;
+        let (desk, inbox) = (intern(&format!("{}/{}", site.setup.name, key.name)), self.inbox().clone());
+        let mut subscriptions = self.0.subscriptions.lock();
+        if adds {
+            let symbols = symbols.iter().copied().chain(symbols.is_empty().then_some(EVERY_SYMBOL));
+            subscriptions
+                .extend(symbols.map(|symbol| ((desk, Topic { channel: Channel::Orders, symbol }), true)));
+        } else {
+            let is_named = |symbol| symbols.is_empty() || symbols.contains(symbol);
+            subscriptions.retain(|(at, topic), _| *at != desk || !is_named(topic.symbol));
+        }
+        let watched =
+            subscriptions.keys().filter(|(at, _)| *at == desk).map(|(_, topic)| topic.symbol).collect();
+        self.at_desk(desk, move |desk| desk.watch(inbox, watched))
+    }
+
     /// Ends subscriptions. A few events that are already on their way may still come.
     pub fn unsubscribe(
         &self,
@@ -97,7 +116,7 @@ impl Client {
     ) {
         let (symbols, inbox) = (names(channel, symbols), self.inbox().clone());
         if channel == Channel::Orders {
-            let _ = self.at_desk(venue, move |desk| desk.watch(inbox, None));
+            let _ = self.watch_orders(venue, &symbols, false);
         } else if let Ok((site, _)) = self.site(venue) {
             let topics: Vec<_> = symbols.into_iter().map(|symbol| Topic { channel, symbol }).collect();
             for &topic in &topics {

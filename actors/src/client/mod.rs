@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use crate::inbox::Inbox;
 use crate::limit::Caller;
 use crate::orders::Instrument;
 use crate::permit::Permit;
-use crate::pipeline::Rest;
+use crate::pipeline::{Pipeline, Rest};
 use crate::request::{Request, Response};
 use crate::site::{Run, Site, SiteHandle};
 use crate::telemetry::Reporter;
@@ -72,16 +73,33 @@ impl<T> Future for Pending<T> {
     }
 }
 
-/// Runs `work` on this thread until it has an answer, or nobody wants one.
-fn answer<T: 'static>(mut reply: Reply<T>, work: impl Future<Output = Result<T, CallError>> + 'static) {
+/// What a call does, and what becomes of it when its answer is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Errand {
+    /// It is withdrawn.
+    Read,
+    /// It is withdrawn if it still waits.
+    Write,
+    /// It goes on.
+    FirmWrite,
+}
+
+/// Runs `work` on this thread until it has an answer, or nobody wants one. A stop waits for a write.
+fn answer<T: 'static>(
+    pipeline: &Pipeline,
+    errand: Errand,
+    mut reply: Reply<T>,
+    work: impl Future<Output = Result<T, CallError>> + 'static,
+) {
     // A task's state is copied several times on its way to the scheduler, so it is kept small.
-    let work = Box::pin(work);
+    let (work, writing) = (Box::pin(work), (errand != Errand::Read).then(|| pipeline.writes.subscribe()));
     actix_rt::spawn(async move {
         tokio::select! {
             biased;
-            () = reply.closed() => {}
+            () = reply.closed(), if errand != Errand::FirmWrite => {}
             result = work => drop(reply.send(result)),
         }
+        drop(writing);
     });
 }
 
@@ -105,6 +123,8 @@ struct Shared {
     subscriptions: Mutex<HashMap<(&'static str, Topic), bool>>,
     ending: Arc<watch::Sender<Option<Ending>>>,
     reporter: Reporter,
+    /// Whether its strategy is stopping, and so cannot wait for an answer.
+    parting: AtomicBool,
 }
 
 impl std::fmt::Debug for Client {
@@ -129,7 +149,12 @@ impl Client {
             subscriptions: Mutex::default(),
             ending,
             reporter,
+            parting: AtomicBool::new(false),
         }))
+    }
+
+    pub(crate) fn set_parting(&self, parting: bool) {
+        self.0.parting.store(parting, Relaxed);
     }
 
     pub(crate) fn inbox(&self) -> &Arc<Inbox> {
@@ -166,14 +191,14 @@ impl Client {
     fn call<T: Send + 'static>(
         &self,
         venue: &str,
-        writes: bool,
+        errand: Errand,
         work: impl AsyncFnOnce(Rc<Site>, Rest) -> Result<T, CallError> + Send + 'static,
     ) -> Pending<T> {
-        let ((reply, pending), caller) = (Pending::new(writes), self.0.caller);
+        let ((reply, pending), caller) = (Pending::new(errand != Errand::Read), self.0.caller);
         match self.site(venue) {
             Ok((site, key)) => site.calls.do_send(Run(Box::new(move |site: &Rc<Site>| {
-                let (site, rest) = (site.clone(), Rest::new(site.pipeline.clone(), caller, key));
-                answer(reply, async move { work(site, rest).await });
+                let (own, rest) = (site.clone(), Rest::new(site.pipeline.clone(), caller, key));
+                answer(&site.pipeline, errand, reply, async move { work(own, rest).await });
             }))),
             Err(reason) => drop(reply.send(Err(reason.into()))),
         }
@@ -182,24 +207,22 @@ impl Client {
 
     /// Calls any REST path, inside the limits. A read is retried; a write never is.
     pub fn request(&self, venue: &str, request: Request) -> Pending<Response> {
-        self.call(venue, request.method() != "GET", async move |site, rest| {
-            site.admit(&rest, &request).await?;
-            rest.send(request).await
-        })
+        let write = if self.0.parting.load(Relaxed) { Errand::FirmWrite } else { Errand::Write };
+        let errand = if request.method() == "GET" { Errand::Read } else { write };
+        self.call(venue, errand, async move |site, rest| rest.send(site.admit(&rest, request).await?).await)
     }
 
     /// Waits for leave to make this call by other means.
     pub fn permit(&self, venue: &str, request: Request) -> Pending<Permit> {
-        self.call(venue, false, async move |site, rest| {
-            site.admit(&rest, &request).await?;
-            rest.permit(request).await
+        self.call(venue, Errand::Read, async move |site, rest| {
+            rest.permit(site.admit(&rest, request).await?).await
         })
     }
 
     /// An instrument's tick, step and minimum.
     pub fn instrument(&self, venue: &str, symbol: &str) -> Pending<Instrument> {
         let symbol = symbol_name(symbol);
-        self.call(venue, false, async move |site, _| site.directory.instrument(symbol).await)
+        self.call(venue, Errand::Read, async move |site, _| site.directory.instrument(symbol).await)
     }
 
     /// The candles that begin from `start` and before `end`, oldest first, however many pages they take.
@@ -212,7 +235,7 @@ impl Client {
         end: Timestamp,
     ) -> Pending<Vec<Candle>> {
         let symbol = symbol_name(symbol);
-        self.call(venue, false, async move |_, rest| {
+        self.call(venue, Errand::Read, async move |_, rest| {
             let end = end.min(interval.end(rest.venue_time()));
             if end.duration_since(start).as_secs_f64()
                 > interval.duration().as_secs_f64() * MOST_CANDLES as f64
@@ -228,7 +251,7 @@ impl Client {
 
     /// Fetches the venue's catalog, and returns the limits then in force: each one's name, size and window.
     pub fn limits(&self, venue: &str) -> Pending<Vec<(String, u64, Duration)>> {
-        self.call(venue, false, async move |site, _| {
+        self.call(venue, Errand::Read, async move |site, _| {
             site.directory.fetch(Duration::from_secs(60)).await?;
             Ok(site.pipeline.ledger.limiter.borrow().limits())
         })

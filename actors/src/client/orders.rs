@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use super::{Client, Pending, answer, symbol_name};
+use super::{Client, Errand, Pending, answer, symbol_name};
 use crate::error::{CallError, NotSent};
 use crate::event::Event;
 use crate::orders::{Balance, Desk, NewOrder, Order, OrderId, Party};
@@ -43,8 +43,8 @@ impl Client {
     ) -> Pending<T> {
         let (reply, pending) = Pending::new(writes);
         let sent = self.at_desk(venue, move |desk| {
-            let work = work(desk.clone());
-            if writes { drop(actix_rt::spawn(async { reply.send(work.await) })) } else { answer(reply, work) }
+            let errand = if writes { Errand::FirmWrite } else { Errand::Read };
+            answer(desk.pipeline(), errand, reply, work(desk.clone()));
         });
         sent.map_or_else(
             |reason| {
@@ -156,11 +156,9 @@ impl Client {
 
     /// Nobody will hear this client's events again.
     pub(crate) fn hang_up(&self) {
-        let inbox = self.inbox().clone();
-        inbox.close();
+        self.inbox().close();
         self.doubt_subscriptions();
         self.drop_doubted_subscriptions();
-        self.at_every_desk(move |desk| desk.watch(inbox.clone(), None));
     }
 
     /// The strategy has failed for good.

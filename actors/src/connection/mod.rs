@@ -84,6 +84,8 @@ pub(crate) struct Line {
     ended: Notify,
     told_declined: RefCell<BTreeSet<Topic>>,
     refused: Cell<bool>,
+    /// From a failure until a socket opens: the failures in a row, and when the next dial may go.
+    backoff: Cell<Option<(u32, Time)>>,
     last_heartbeat: Cell<Option<Timestamp>>,
     last_data: Cell<Option<Timestamp>>,
 }
@@ -101,6 +103,7 @@ impl Dialer {
             ended: Notify::new(),
             told_declined: RefCell::default(),
             refused: Cell::new(false),
+            backoff: Cell::new(None),
             last_heartbeat: Cell::new(None),
             last_data: Cell::new(None),
         });
@@ -181,12 +184,21 @@ impl Line {
 
     async fn keep_connected(&self, slot: &mut Option<BoxedSocket>) {
         let connection = self.name.as_str();
+        // It may have taken over from a line that was waiting.
+        if let Some((failures, until)) = self.backoff.get() {
+            self.link.borrow_mut().failures = failures;
+            if self.now() < until {
+                self.tell(Happening::Down).await;
+                sleep(until - self.now()).await;
+            }
+        }
         while !self.refused.get() {
             let ended = self.dial_and_converse(slot).await;
             let wait = self.link.borrow_mut().handle_down(ended.as_ref().ok(), self.now(), rand::random());
             let (hours, time) =
                 (self.dialer.rest.pipeline.setup.profile.stream.hours, self.dialer.rest.venue_time());
             let wait = hours.redial_wait(wait, self.link.borrow().failures, time);
+            self.backoff.set(Some((self.link.borrow().failures, self.now() + wait)));
             if let Ok(cause) = &ended {
                 let (venue, connection) = (self.dialer.rest.venue(), self.name.clone());
                 self.dialer.reporter.send(Note::Disconnected { venue, connection, cause: cause.clone() });
@@ -272,6 +284,7 @@ impl Line {
         mut protocol: Box<dyn Protocol>,
     ) -> Disconnect {
         self.link.borrow_mut().handle_opened(self.now());
+        self.backoff.take();
         self.tell(Happening::Opened).await;
         let fresh_batch = || {
             Decoded::new(

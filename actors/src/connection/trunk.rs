@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::{Dialer, Happening, Line, News};
 use crate::store::StoreError;
 use crate::supervisor::attach;
+use crate::time::Time;
 use crate::topic::Topic;
 use crate::venue::Item;
 
@@ -73,6 +74,8 @@ struct Trunk {
     line: RefCell<Option<Rc<Line>>>,
     /// The number of the line whose news counts.
     current: Cell<u64>,
+    /// The last line's. Otherwise a bot that comes and goes would have us fight another program for the key.
+    backoff: Cell<Option<(u32, Time)>>,
     seated: Cell<bool>,
     /// Whether a tenant has left since the actor last looked.
     vacated: Cell<bool>,
@@ -119,6 +122,7 @@ impl Dialer {
                 view: RefCell::default(),
                 line: RefCell::default(),
                 current: Cell::new(0),
+                backoff: Cell::new(None),
                 seated: Cell::new(false),
                 vacated: Cell::new(false),
                 changed: Notify::new(),
@@ -219,6 +223,7 @@ impl Trunk {
         let Some(line) = self.line.borrow().clone() else { return };
         line.close();
         let _ = tokio::time::timeout(CLOSE_WITHIN, line.ended.notified()).await;
+        self.backoff.set(line.backoff.get());
         self.line.take();
     }
 
@@ -248,7 +253,9 @@ impl Trunk {
                 None if self.seated.get() => {
                     let id = self.current.get();
                     let name = format!("{venue}/connection/{}-{id}", self.name);
-                    self.line.replace(Some(self.dialer.start(name, id, wanted, news.clone())));
+                    let line = self.dialer.start(name, id, wanted, news.clone());
+                    line.backoff.set(self.backoff.get());
+                    self.line.replace(Some(line));
                 }
                 None => {
                     let seated = self.sit(true).await;

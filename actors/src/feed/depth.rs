@@ -21,6 +21,8 @@ pub(super) struct Depth {
     reach: [Option<Reach>; 2],
     /// While a deeper snapshot is awaited, the differences that it may not include.
     applied: Option<VecDeque<BookDiff>>,
+    /// Whether it is overdue, so that the best levels may be incomplete.
+    has_run_out: bool,
     scratch: Scratch,
 }
 
@@ -41,25 +43,32 @@ impl Reach {
 
 impl Depth {
     pub fn is_in_step(&self) -> bool {
-        self.book.is_some() && self.held.is_empty()
+        self.book.is_some() && self.held.is_empty() && !self.has_run_out
     }
 
     pub fn awaits_deeper(&self) -> bool {
         self.applied.is_some()
     }
 
-    /// Whether updates are missing, or the price has run so far that few levels are known to be complete.
-    pub fn wants_snapshot(&mut self) -> bool {
-        let Some(book) = self.book.as_ref().filter(|_| self.held.is_empty()) else { return true };
-        let mut sides =
-            [(&book.bids, Ordering::Less), (&book.asks, Ordering::Greater)].into_iter().zip(self.reach);
-        let is_thin = sides.any(|((side, beyond), reach)| {
-            reach.is_some_and(|Reach { last_price, fewest }| {
-                side.iter().nth(fewest - 1).is_none_or(|level| level.price.cmp(&last_price) == beyond)
+    pub fn wants_snapshot(&self) -> bool {
+        !self.is_in_step() || self.awaits_deeper()
+    }
+
+    /// Looks how many levels are still known to be complete. A deeper snapshot is wanted at twice the fewest.
+    pub fn sound(&mut self) {
+        let Some(book) = self.book.as_ref().filter(|_| self.is_in_step()) else { return };
+        let has_fewer_than = |tenths: usize| {
+            let sides = [(&book.bids, Ordering::Less), (&book.asks, Ordering::Greater)];
+            sides.into_iter().zip(self.reach).any(|((side, beyond), reach)| {
+                reach.is_some_and(|Reach { last_price, fewest }| {
+                    let level = side.iter().nth(tenths * fewest - 1);
+                    level.is_none_or(|level| level.price.cmp(&last_price) == beyond)
+                })
             })
-        });
+        };
+        let is_thin = has_fewer_than(2);
+        self.has_run_out = is_thin && has_fewer_than(1);
         self.applied = is_thin.then(|| self.applied.take().unwrap_or_default());
-        is_thin
     }
 
     #[inline]
@@ -75,10 +84,9 @@ impl Depth {
 
     /// False if updates are missing between the book and this difference.
     fn apply(&mut self, diff: &BookDiff, out: &mut Vec<Event>) -> bool {
-        let Some(book) = self.book.as_mut().filter(|book| diff.first <= book.sequence.saturating_add(1))
-        else {
-            return false;
-        };
+        let follows =
+            |book: &&mut Arc<Book>| diff.first <= book.sequence.saturating_add(1) && !self.has_run_out;
+        let Some(book) = self.book.as_mut().filter(follows) else { return false };
         if diff.last > book.sequence {
             *book = Arc::new(book.after(diff, &mut self.scratch));
             out.push(Event::Book(book.clone()));
@@ -106,13 +114,13 @@ impl Depth {
                 snapshot = snapshot.after(diff, &mut self.scratch);
             }
         }
-        let is_needed = !self.is_in_step() || self.awaits_deeper();
-        if !is_needed || self.book.as_ref().is_some_and(|book| book.sequence > snapshot.sequence) {
+        if !self.wants_snapshot() || self.book.as_ref().is_some_and(|book| book.sequence > snapshot.sequence)
+        {
             return;
         }
         let (book, start) = (Arc::new(snapshot), out.len());
         out.push(Event::Book(book.clone()));
-        (self.book, self.reach, self.applied) = (Some(book), reach, None);
+        (self.book, self.reach, self.applied, self.has_run_out) = (Some(book), reach, None, false);
         self.release(out);
         // A snapshot that the stream has already left behind is not worth showing.
         if !self.is_in_step() {

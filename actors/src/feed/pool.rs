@@ -28,6 +28,8 @@ struct Leg {
     socket: Option<u64>,
     confirmed: BTreeSet<Topic>,
     replace_at: Time,
+    /// Whether its last dial or socket failed.
+    down: bool,
 }
 
 #[derive(Debug)]
@@ -97,13 +99,19 @@ impl Pool {
         legs.filter(|leg| leg.confirmed.contains(&topic)).filter_map(|leg| leg.socket).max()
     }
 
+    /// Whether every connection that should carry the topic is waiting to dial again.
+    pub fn is_down(&self, topic: Topic) -> bool {
+        let shard = self.shards.iter().find(|shard| shard.topics.contains(&topic));
+        shard.is_some_and(|shard| !shard.legs.is_empty() && shard.legs.iter().all(|leg| leg.down))
+    }
+
     pub fn handle_opened(&mut self, connection: u64, now: Time) {
         // The slack lets a twin that is due at the same time wait its turn and still not be late.
         let replace_at = now + self.profile.rotate_after.mul_f64(self.random.random_range(0.85..0.95));
         let socket = self.next_socket;
         self.next_socket += 1;
         if let Some(leg) = self.leg(connection) {
-            *leg = Leg { connection, socket: Some(socket), confirmed: BTreeSet::new(), replace_at };
+            *leg = Leg { socket: Some(socket), replace_at, ..Leg::new(connection) };
         }
     }
 
@@ -115,7 +123,7 @@ impl Pool {
 
     pub fn handle_down(&mut self, connection: u64) {
         if let Some(leg) = self.leg(connection) {
-            *leg = Leg::new(connection);
+            *leg = Leg { down: true, ..Leg::new(connection) };
         }
     }
 
@@ -178,7 +186,7 @@ impl Pool {
 
 impl Leg {
     fn new(connection: u64) -> Leg {
-        Leg { connection, socket: None, confirmed: BTreeSet::new(), replace_at: Time::NEVER }
+        Leg { connection, socket: None, confirmed: BTreeSet::new(), replace_at: Time::NEVER, down: false }
     }
 }
 

@@ -12,7 +12,7 @@ use rand::rngs::SmallRng;
 
 use super::outbox::Outbox;
 use super::pool::{Pool, Steer};
-use super::stream::Stream;
+use super::stream::{Stream, WarmUp};
 use crate::book::Book;
 use crate::connection::Happening;
 use crate::error::FeedError;
@@ -163,14 +163,15 @@ impl FeedRules {
 
     fn admit(&mut self, subscriber: usize, topic: Topic, count: usize) {
         let Some(stream) = self.streams.get_mut(&topic) else { return };
-        if stream.warming.iter().any(|(warming, _)| *warming == subscriber) {
+        if stream.warming.iter().any(|warm_up| warm_up.subscriber == subscriber && warm_up.count >= count) {
             return;
         }
+        stream.warming.retain(|warm_up| warm_up.subscriber != subscriber);
         stream.subscribers.retain(|known| *known != subscriber);
         if let (Channel::Candles(interval), 1..) = (topic.channel, count)
             && let Some(end) = stream.history_end()
         {
-            stream.warming.push((subscriber, Vec::new()));
+            stream.warming.push(WarmUp { subscriber, end, count, since: Vec::new() });
             self.jobs.push(Job::History { symbol: topic.symbol, interval, end, count, subscriber });
         } else {
             stream.subscribers.push(subscriber);
@@ -181,7 +182,7 @@ impl FeedRules {
         self.applicants.retain(|applicant| (applicant.0, applicant.1) != (subscriber, topic));
         let Some(stream) = self.streams.get_mut(&topic) else { return };
         stream.subscribers.retain(|known| *known != subscriber);
-        stream.warming.retain(|(known, _)| *known != subscriber);
+        stream.warming.retain(|warm_up| warm_up.subscriber != subscriber);
         if stream.subscribers.is_empty() && stream.warming.is_empty() {
             self.streams.remove(&topic);
             self.pool.remove(topic);
@@ -269,12 +270,9 @@ impl FeedRules {
                 }
                 return;
             }
-            Job::History { symbol, interval, subscriber, .. } => {
-                return self.handle_history(
-                    Topic { channel: Channel::Candles(interval), symbol },
-                    subscriber,
-                    fetched,
-                );
+            Job::History { symbol, interval, subscriber, end, count } => {
+                let topic = Topic { channel: Channel::Candles(interval), symbol };
+                return self.handle_history(topic, (subscriber, end, count), fetched);
             }
             Job::Trades { symbol, background, .. } => {
                 self.polling &= !background;
@@ -288,10 +286,11 @@ impl FeedRules {
         });
     }
 
-    fn handle_history(&mut self, topic: Topic, subscriber: usize, fetched: Option<Fetched>) {
+    /// `asked` is a warm-up's subscriber, end and count. One that has been replaced since is not served by it.
+    fn handle_history(&mut self, topic: Topic, asked: (usize, Timestamp, usize), fetched: Option<Fetched>) {
         let Some(stream) = self.streams.get_mut(&topic) else { return };
-        let Some((_, since)) = stream.warming.extract_if(.., |(warming, _)| *warming == subscriber).next()
-        else {
+        let is_served = |warm_up: &mut WarmUp| (warm_up.subscriber, warm_up.end, warm_up.count) == asked;
+        let Some(WarmUp { subscriber, since, .. }) = stream.warming.extract_if(.., is_served).next() else {
             return;
         };
         match fetched {
@@ -328,7 +327,7 @@ impl FeedRules {
                     self.pool.add(topic);
                 }
                 // A topic that was dropped a moment ago may never have left its socket.
-                stream.handle_carrier(self.pool.newest_carrier(topic), false, now.time);
+                stream.handle_carrier(self.pool.newest_carrier(topic), self.pool.is_down(topic), now.time);
                 stream
             });
             self.admit(subscriber, topic, warm_up);
@@ -350,7 +349,7 @@ impl FeedRules {
         self.pool.remove(topic);
         let failed = Event::feed(self.venue, topic, FeedState::Failed, Some(error));
         let everyone =
-            stream.subscribers.iter().chain(stream.warming.iter().map(|(subscriber, _)| subscriber));
+            stream.subscribers.iter().chain(stream.warming.iter().map(|warm_up| &warm_up.subscriber));
         everyone.for_each(|subscriber| self.outbox.tell(*subscriber, [failed.clone()]));
     }
 

@@ -156,7 +156,6 @@ pub(crate) struct Settlement {
     pub(super) pauses: BTreeMap<String, Pause>,
     pub(super) announced: Vec<Announced>,
     pub(super) processes: u64,
-    pub(super) halted: bool,
     pub(super) remote: bool,
 }
 
@@ -216,18 +215,7 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
     let text = store.text(&record)?;
     let processes = record.processes.values().filter(|process| !process.gone).count() as u64;
     let announced = record.announced;
-    Ok((
-        text,
-        Settlement {
-            at: now,
-            awards,
-            pauses,
-            announced,
-            processes,
-            halted: store.halted,
-            remote: store.viewpoint.remote,
-        },
-    ))
+    Ok((text, Settlement { at: now, awards, pauses, announced, processes, remote: store.viewpoint.remote }))
 }
 
 fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usage, Award) {

@@ -22,7 +22,7 @@ use crate::event::{Event, FeedState};
 use crate::hub::KeySetup;
 use crate::inbox::Inbox;
 use crate::limit::{Caller, Lane};
-use crate::pipeline::Rest;
+use crate::pipeline::{Pipeline, Rest};
 use crate::reference::Directory;
 use crate::site::FeedHandle;
 use crate::store::{StoreError, Worker};
@@ -31,7 +31,8 @@ use crate::telemetry::{FeedSample, Sample};
 use crate::topic::{Channel, Topic};
 use crate::venue::Item;
 
-const ORDERS: Topic = Topic { channel: Channel::Orders, symbol: "" };
+pub(crate) const EVERY_SYMBOL: &str = "";
+const ORDERS: Topic = Topic { channel: Channel::Orders, symbol: EVERY_SYMBOL };
 /// The share of each limit that polling for orders may use.
 const SWEEP_SHARE: f64 = 0.2;
 /// With open orders on more symbols than this, one call lists them all.
@@ -67,7 +68,7 @@ pub(crate) struct Desk {
     dialer: Dialer,
     line: OnceCell<Rc<dyn Carrier>>,
     state: RefCell<(FeedState, Option<FeedError>)>,
-    /// Subscribers to `orders`, and their symbols; none means all.
+    /// Subscribers to `orders`, and their symbols.
     pub(super) watchers: RefCell<Vec<(Arc<Inbox>, BTreeSet<&'static str>)>>,
     changed: Notify,
 }
@@ -104,6 +105,10 @@ impl Desk {
             watchers: RefCell::default(),
             changed: Notify::new(),
         }
+    }
+
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.rest.pipeline
     }
 
     pub(super) fn owner(&self, strategy: &str) -> Owner {
@@ -196,9 +201,9 @@ impl Desk {
         }
     }
 
-    pub fn watch(&self, inbox: Arc<Inbox>, symbols: Option<BTreeSet<&'static str>>) {
+    pub fn watch(&self, inbox: Arc<Inbox>, symbols: BTreeSet<&'static str>) {
         self.watchers.borrow_mut().retain(|(known, _)| !Arc::ptr_eq(known, &inbox));
-        if let Some(symbols) = symbols {
+        if !symbols.is_empty() {
             self.listen();
             let (state, error) = self.state.borrow().clone();
             inbox.push_one(Event::feed(self.rest.venue(), ORDERS, state, error));
@@ -269,7 +274,7 @@ impl Desk {
         let order = Arc::new(report.to_order(self.rest.venue(), self.key.name));
         let owner = self.tracker.borrow_mut().handle_report(report, self.rest.now());
         for (inbox, symbols) in self.watchers.borrow().iter() {
-            if (symbols.is_empty() || symbols.contains(order.symbol))
+            if (symbols.contains(EVERY_SYMBOL) || symbols.contains(order.symbol))
                 && (owner.is_none() || owner != self.find_holder(inbox))
             {
                 inbox.push_one(Event::Order(order.clone()));

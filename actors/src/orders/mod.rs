@@ -24,7 +24,7 @@ use std::time::Duration;
 use actix::{Actor, AsyncContext, Context, Handler, MessageResult, Supervised};
 
 pub use self::caps::Caps;
-pub(crate) use self::desk::{Desk, Party};
+pub(crate) use self::desk::{Desk, EVERY_SYMBOL, Party};
 pub use self::instrument::{Instrument, Ticks};
 pub use self::types::*;
 use crate::connection::News;

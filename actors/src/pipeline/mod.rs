@@ -17,7 +17,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::backoff::doubling;
 use crate::credential::{Credential, Grant, Ledger};
@@ -67,6 +67,8 @@ pub(crate) struct Pipeline {
     pub tokens: crate::token::Tokens,
     pub trunks: crate::connection::Trunks,
     pub parties: merging::Parties,
+    /// Each write that a client awaits holds a receiver, so that a stop can wait for them.
+    pub writes: watch::Sender<()>,
     pub reporter: Reporter,
     pub tally: RefCell<CallTally>,
 }
@@ -121,6 +123,11 @@ impl Rest {
 
     pub(crate) fn now(&self) -> Time {
         self.pipeline.ledger.clock.now()
+    }
+
+    /// The name of its key, if that is in the settings. That a bot's own key is refused is no problem of ours.
+    pub(crate) fn listed_key(&self) -> Option<&'static str> {
+        self.key.as_ref().filter(|key| !key.is_guest()).map(|key| key.name)
     }
 
     /// The venue's name in the settings.
@@ -247,7 +254,8 @@ impl Rest {
         let (pipeline, key, now) =
             (self.pipeline.clone(), self.key.clone().filter(|_| signed), self.venue_time());
         let (rewrite, guest) = (self.rewrite.clone(), self.key.as_deref().is_some_and(KeySetup::is_guest));
-        let token = self.token_in_hand().filter(|_| signed);
+        let (token, credential) =
+            (self.token_in_hand().filter(|_| signed), self.listed_key().filter(|_| signed));
         let flight = actix_rt::spawn(async move {
             let mut wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
                 Some(signer) => signer.sign(&request, now)?,
@@ -265,8 +273,7 @@ impl Rest {
                 Ok(response) => pipeline.settle_for(guest, grant, response, &request.path, &wire.secrets),
                 Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
             };
-            let (credential, error) =
-                (key.map(|key| key.name), result.as_ref().err().map(|setback| &setback.error));
+            let error = result.as_ref().err().map(|setback| &setback.error);
             pipeline.tally.borrow_mut().ended(credential, &request.path, error);
             result
         });

@@ -90,11 +90,11 @@ impl Passage {
 
     /// Sends a call, once. Whatever the venue answers is `Ok`, a refusal or a throttle too.
     pub async fn forward(&self, forward: Forward, sending: Sending) -> Result<Answer, CallError> {
-        let (mut rest, request) = (self.rest(&forward), forward.request);
+        let (mut rest, mut request) = (self.rest(&forward), forward.request);
         // The deadline is fixed here, so that checking the caps does not lengthen it.
         let (_, call) = rest.prepare(&request)?;
         if call.places_order {
-            self.site.admit(&rest, &request).await?;
+            request = self.site.admit(&rest, request).await?;
         }
         let signed = matches!(sending, Sending::Signed(_));
         rest.rewrite = match sending {
@@ -125,7 +125,6 @@ impl Passage {
     /// Waits for leave to make the call by other means.
     pub async fn permit(&self, forward: Forward) -> Result<Permit, CallError> {
         let rest = self.rest(&forward);
-        self.site.admit(&rest, &forward.request).await?;
-        rest.permit(forward.request).await
+        rest.permit(self.site.admit(&rest, forward.request).await?).await
     }
 }

@@ -37,7 +37,7 @@ struct Circuit {
     wanted_at: Time,
     last: Option<Bytes>,
     splice: Splice,
-    /// For telemetry: how many messages were passed on, and when the last came.
+    /// For telemetry: how many messages were passed on since the last sample, and when the last came.
     passed: u64,
     heard: Option<Time>,
 }
@@ -114,17 +114,22 @@ impl Switchboard {
     }
 
     /// The public topics. A private one's listeners are ended as soon as it breaks.
-    pub fn sample(&self, now: Time) -> impl Iterator<Item = FeedSample> {
-        self.circuits.iter().filter(|(_, circuit)| !circuit.private).map(move |(topic, circuit)| {
+    pub fn sample(&mut self, in_hours: bool, now: Time) -> impl Iterator<Item = FeedSample> {
+        self.circuits.iter_mut().filter(|(_, circuit)| !circuit.private).map(move |(topic, circuit)| {
             let state = match circuit.live {
                 true => FeedState::Live,
+                false if !in_hours => FeedState::Closed,
                 false if circuit.heard.is_none() && now < circuit.down_since + CONNECTS_WITHIN => {
                     FeedState::Connecting
                 }
                 false => FeedState::Stale,
             };
             let age = circuit.heard.map(|heard| now - heard);
-            FeedSample { age, events: circuit.passed, ..FeedSample::new(*topic, state, None) }
+            FeedSample {
+                age,
+                events: std::mem::take(&mut circuit.passed),
+                ..FeedSample::new(*topic, state, None)
+            }
         })
     }
 

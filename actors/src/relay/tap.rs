@@ -150,13 +150,12 @@ impl Tap {
         let ours = &self.dialer.rest;
         let mut rest = Rest::new(ours.pipeline.clone(), ours.caller, source.key.clone());
         rest.speaker = source.speaker.clone();
-        let profile = &ours.pipeline.setup.profile.stream;
+        let mut profile = ours.pipeline.setup.profile.stream.clone();
+        // A guest's proof serves for one dial, so its socket is ended where another would be replaced.
+        profile.one_socket_per_key |= source.key.as_ref().is_some_and(|key| key.is_guest());
         let stale_after = source.key.is_none().then_some(profile.stale_after);
-        let rules = Switchboard::new(
-            Pool::new(profile.clone(), 1, SmallRng::from_os_rng()),
-            self.patience,
-            stale_after,
-        );
+        let rules =
+            Switchboard::new(Pool::new(profile, 1, SmallRng::from_os_rng()), self.patience, stale_after);
         let dialer = Dialer { rest, ..self.dialer.clone() };
         self.branches_made += 1;
         self.branches.insert(
@@ -221,14 +220,9 @@ impl Tap {
             } else {
                 outlet.send(deliveries);
             }
-            let Some(why) = why else { continue };
-            tracing::warn!(
-                event = "bot_closed",
-                venue = self.dialer.rest.venue(),
-                why,
-                "closing a bot's socket"
-            );
-            self.end(listener, Some(&why));
+            if let Some(why) = why {
+                self.end(listener, Some(&why));
+            }
         }
     }
 
@@ -276,7 +270,10 @@ impl Actor for Tap {
         ctx.run_interval(TICK, Tap::tick);
         ctx.run_interval(SAMPLE_EVERY, |tap, _| {
             let (venue, now) = (tap.dialer.rest.venue(), tap.dialer.rest.now());
-            let feeds = tap.branches.values().flat_map(|branch| branch.rules.sample(now)).collect();
+            let in_hours =
+                tap.dialer.rest.pipeline.setup.profile.stream.hours.is_open(tap.dialer.rest.venue_time());
+            let feeds =
+                tap.branches.values_mut().flat_map(|branch| branch.rules.sample(in_hours, now)).collect();
             tap.dialer.reporter.send(Note::Relayed { venue, feeds });
         });
     }

@@ -53,6 +53,7 @@ impl Feeds {
         self.update(samples, None, totals, now);
     }
 
+    /// These samples count their events since the last.
     pub fn handle_relayed(&mut self, samples: Vec<FeedSample>, totals: &mut VenueStatus, now: Timestamp) {
         // Two of the gateway's sockets may carry one topic, in different formats.
         let mut merged: BTreeMap<Topic, FeedSample> = BTreeMap::new();
@@ -75,6 +76,9 @@ impl Feeds {
         for topic in self.outages.keys() {
             merged.entry(*topic).or_insert(FeedSample::new(*topic, FeedState::Stale, None)).state =
                 FeedState::Stale;
+        }
+        for sample in merged.values_mut() {
+            sample.events += self.all.get(&sample.topic).map_or(0, |feed| feed.events);
         }
         self.update(merged.into_values(), Some("gateway"), totals, now);
     }

@@ -7,10 +7,32 @@ use super::picture::Picture;
 use super::status::{Disconnects, Limit, Spend, Trouble};
 use super::{FeedSample, Note, Sample};
 use crate::event::FeedState;
-use crate::store::{MemoryStore, Store};
+use crate::store::{Change, Clock, Store, StoreError, Time, Transaction};
 use crate::topic::{Channel, Topic};
 
 const TRADES: Topic = Topic { channel: Channel::Trades, symbol: "X" };
+
+/// Holds one record.
+#[derive(Default)]
+struct MemoryStore(Option<String>);
+
+impl Store for MemoryStore {
+    fn clock(&self) -> Clock {
+        Clock::from_wall()
+    }
+
+    fn is_halted(&self) -> bool {
+        false
+    }
+
+    fn update(&mut self, _: &str, _: bool, change: Change<'_>) -> Result<(), StoreError> {
+        let (record, viewpoint) = (self.0.as_deref(), Default::default());
+        let changed =
+            change(Transaction { record, now: Time(0), process: "", is_alive: &|_| true, viewpoint });
+        self.0 = Some(changed.map_err(StoreError)?);
+        Ok(())
+    }
+}
 
 /// Seconds from midnight on a Monday.
 fn at(seconds: i64) -> Timestamp {

@@ -33,6 +33,8 @@ const PERMIT_WAIT: Duration = Duration::from_secs(5);
 const STORE_RETRY: Duration = Duration::from_millis(250);
 /// How long a call waits for a store that does not answer.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a call waits for a renewal while the old token still works.
+const RENEWAL_PATIENCE: Duration = Duration::from_millis(250);
 
 type Round = Shared<LocalBoxFuture<'static, Result<Advice, StoreError>>>;
 
@@ -154,6 +156,10 @@ impl Rest {
             }
             let round =
                 keeper.round.borrow_mut().get_or_insert_with(|| self.begin_round(keeper, purpose)).clone();
+            if let Some(kept) = held.clone().filter(|kept| self.venue_time() < kept.expires) {
+                let renewal = tokio::time::timeout(RENEWAL_PATIENCE, round).await;
+                return Ok(if let Ok(Ok(Advice::Use(renewed))) = renewal { renewed } else { kept });
+            }
             let until = match (round.await, held) {
                 (Ok(Advice::Use(kept)), _) | (Err(_), Some(kept)) => return Ok(kept),
                 (Ok(Advice::Wait(_, Some(problem))), _) => return Err(self.report(problem)),
@@ -173,8 +179,8 @@ impl Rest {
     /// No call leaves while it lasts, so nothing else would show that the key is of no use.
     fn report(&self, problem: Problem) -> CallError {
         let (blames_key, error) = (!matches!(problem, Problem::Failed(_)), CallError::from(problem));
-        if let Some(key) = self.key.as_ref().filter(|_| blames_key) {
-            self.pipeline.tally.borrow_mut().refuse(key.name, &error);
+        if let Some(key) = self.listed_key().filter(|_| blames_key) {
+            self.pipeline.tally.borrow_mut().refuse(key, &error);
         }
         error
     }
@@ -208,8 +214,7 @@ impl Rest {
         }
         let (purpose, profile) = self.token_profile(purpose);
         let (result, renew_before) = (self.issue(purpose, profile).await, profile.renew_before);
-        let credential = self.key.as_ref().map(|key| key.name);
-        self.pipeline.tally.borrow_mut().ended(credential, "", result.as_ref().err());
+        self.pipeline.tally.borrow_mut().ended(self.listed_key(), "", result.as_ref().err());
         match &result {
             Ok(token) => {
                 tracing::info!(event = "token_issued", venue, ?purpose, expires = %token.expires, "got a token")

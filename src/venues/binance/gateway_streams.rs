@@ -32,6 +32,8 @@ struct Envelope<'a> {
     stream: Option<std::borrow::Cow<'a, str>>,
     #[serde(borrow, alias = "event")]
     data: Option<&'a RawValue>,
+    #[serde(borrow, alias = "msg")]
+    error: Option<&'a RawValue>,
 }
 
 /// The shared market socket.
@@ -54,8 +56,11 @@ impl Protocol for Markets {
                 let raw = out.symbol(name.as_bytes()).map(|topic| Raw::news(topic, data.get().as_bytes()));
                 out.items.extend(raw.map(|raw| Item::Raw(Box::new(raw))));
             }
-            // A refusal counts too: one bot's bad name must not cost the others their socket.
-            None => out.signals.extend(envelope.id.as_u64().map(Signal::Ack)),
+            // One bot's bad name must not cost the others their socket.
+            None => out.signals.extend(envelope.id.as_u64().map(|id| match envelope.error {
+                Some(error) => Signal::Declined(id, error.get().to_owned()),
+                None => Signal::Ack(id),
+            })),
         }
         Ok(())
     }
@@ -121,8 +126,16 @@ impl Conversation for MarketSocket {
                 )];
             }
         };
-        steps.push(Step::Say(json!({ "result": result, "id": id }).to_string()));
+        let refusal = json!({ "code": 2, "msg": "Moorline: the venue refused the subscription" });
+        steps.push(Step::Acknowledge {
+            granted: json!({ "result": result, "id": id }).to_string(),
+            declined: json!({ "error": refusal, "id": id }).to_string(),
+        });
         steps
+    }
+
+    fn declined(&mut self, label: &str) {
+        self.streams.remove(label);
     }
 
     fn pass(&mut self, label: &str, message: Bytes, _: bool) -> Option<Bytes> {
@@ -189,7 +202,7 @@ impl UserSocket {
                 let speaker: Speaker = Arc::new(move |_| {
                     Ok(Box::new(Account(Box::new(UserStream { params: as_sent.clone() }))))
                 });
-                Source::of_guest(speaker)
+                Source::of_guest(Some(speaker))
             }
         };
         if self.subscriptions.values().any(|known| *known == name) {

@@ -225,7 +225,7 @@ impl<D: Teller> Front for BrokerFront<D> {
         if names.windows(2).any(|pair| pair[0] == pair[1]) {
             return Err(self.refuse(Snag::Invalid, "the body names a field twice"));
         }
-        let request = if call.body.is_empty() {
+        let request = if call.body.is_empty() || call.method == "GET" {
             call.request(call.params())
         } else {
             call.request([]).json(&call.body)

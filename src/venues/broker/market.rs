@@ -1,5 +1,6 @@
 //! Market data: the same events from the socket and from polls, and candles from the chart calls.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,14 +10,15 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use moorline_actors::venue::{Catalog, MarketData, Rest};
 use moorline_actors::{
-    Book, CallError, Candle, Channel, Event, Instrument, Interval, Level, NotSent, Quote, Request, Response,
-    Side, Source, Ticker, Trade,
+    CallError, Candle, Channel, Event, Instrument, Interval, Level, NotSent, Request, Response, Side, Source,
+    Ticker, Trade,
 };
 use parking_lot::Mutex;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
 use super::{Broker, Dialect, Enough, Fields, Print, Seoul, pages};
+use crate::venues::stamp::Stamp;
 
 /// The steps of a stock's price in won, each with the price from which it applies.
 const STOCK_TICKS: [(i64, i64); 7] =
@@ -153,18 +155,16 @@ impl Volumes {
     }
 }
 
-/// What every event of one message has in common.
-#[derive(Clone, Copy)]
-pub(super) struct Stamp {
-    pub venue: &'static str,
-    pub symbol: &'static str,
-    pub received: Timestamp,
-    pub source: Source,
+/// The brokers' times are whole seconds, so our own put their books in order. It rises even if the clock steps back.
+fn next_sequence(received: Timestamp) -> u64 {
+    thread_local!(static LAST: Cell<u64> = const { Cell::new(0) });
+    LAST.set((LAST.get() + 1).max(received.as_microsecond().unsigned_abs()));
+    LAST.get()
 }
 
 impl Stamp {
     #[inline]
-    pub fn trade(self, print: &Print<'_>, tallies: &Tallies) -> Event {
+    pub(super) fn trade(self, print: &Print<'_>, tallies: &Tallies) -> Event {
         let (Stamp { venue, symbol, received, source }, &Print { price, size, volume, side, time, .. }) =
             (self, print);
         let sequence = tallies.sequence(symbol, volume, received);
@@ -182,7 +182,7 @@ impl Stamp {
         })
     }
 
-    pub fn ticker(self, day: Day, time: Timestamp, tallies: &Tallies) -> Event {
+    pub(super) fn ticker(self, day: Day, time: Timestamp, tallies: &Tallies) -> Event {
         let (Stamp { venue, symbol, received, source }, Day { last, open, high, low, volume }) = (self, day);
         let sequence = tallies.sequence(symbol, volume, received);
         Event::Ticker(Arc::new(Ticker {
@@ -200,26 +200,13 @@ impl Stamp {
         }))
     }
 
-    /// A quote or a book. The brokers' times are whole seconds, so our own put them in order.
-    pub fn depth(self, channel: Channel, ladder: &Ladder) -> Event {
-        let Stamp { venue, symbol, received, source } = self;
-        let (sequence, time) = (received.as_microsecond().unsigned_abs(), ladder.time);
-        if channel == Channel::Book {
-            let [bids, asks] = ladder.sides().map(Into::into);
-            return Event::Book(Arc::new(Book {
-                venue,
-                symbol,
-                bids,
-                asks,
-                sequence,
-                time,
-                received,
-                source,
-            }));
+    /// A quote or a book.
+    pub(super) fn depth(self, channel: Channel, ladder: &Ladder) -> Event {
+        let (sides, sequence) = (ladder.sides(), next_sequence(self.received));
+        match channel {
+            Channel::Book => Event::Book(self.book(sides, sequence, ladder.time)),
+            _ => Event::Quote(self.quote(sides, sequence, ladder.time)),
         }
-        let [(bid, bid_size), (ask, ask_size)] =
-            ladder.sides().map(|side| side.first().map(|best| (best.price, best.size)).unwrap_or_default());
-        Event::Quote(Quote { venue, symbol, bid, bid_size, ask, ask_size, sequence, time, received, source })
     }
 }
 

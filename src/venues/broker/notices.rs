@@ -111,6 +111,8 @@ impl Stories {
             out.push(Item::Report(Box::new(terms.report(id.clone(), state, story.filled, value, time))));
         }
         if !exact {
+            // After a partial cancel, the fills no longer add up to the order's size.
+            story.whole = None;
             out.push(Item::OrderChanged { symbol: intern(&ticket.symbol), id });
         }
     }
@@ -135,6 +137,14 @@ mod tests {
 
     fn fill(size: i64, price: i64) -> Step {
         Step::Filled { size: size.into(), price: price.into(), mark: price.to_string() }
+    }
+
+    #[test]
+    fn sums_prove_nothing_after_a_partial_cancel() {
+        let mut stories = Stories::default();
+        tell(&mut stories, Step::Accepted, 7);
+        tell(&mut stories, Step::Cancelled { size: 3.into() }, 7);
+        assert_eq!(tell(&mut stories, fill(7, 100), 7), []);
     }
 
     #[test]

@@ -10,11 +10,12 @@ use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Sign
 use moorline_actors::{Channel, Event, Gap, Source};
 use parking_lot::Mutex;
 
-use super::market::{Stamp, Tallies, Volumes};
+use super::market::{Tallies, Volumes};
 use super::notices::Stories;
 use super::raw::{self, Codes, parts};
 use super::refusals::NoticeRefusals;
 use super::{Ladder, Notice, Print, Seoul};
+use crate::venues::stamp::Stamp;
 
 /// What can be registered for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

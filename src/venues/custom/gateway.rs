@@ -1,10 +1,11 @@
 //! A venue that its profile alone describes, as bots see it. Its calls go as they came, and it has no socket here.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use moorline_actors::hub::VenueSetup;
-use moorline_actors::venue::intern;
+use moorline_actors::hub::{KeySetup, VenueSetup};
+use moorline_actors::venue::{Action, intern};
 use serde_json::json;
 
 use super::HeaderKey;
@@ -59,6 +60,15 @@ impl Front for CustomFront {
         let operation = operation.filter_map(|name| Some((name, call.header(&name.to_ascii_lowercase())?)));
         let request =
             operation.fold(call.request(call.params()), |request, (name, value)| request.header(name, value));
+        // A key that a kind of the user's own has made cannot be told from a stranger's.
+        let is_opaque = |key: &Arc<KeySetup>| {
+            key.signer.as_deref().is_some_and(|signer| !(signer as &dyn Any).is::<HeaderKey>())
+        };
+        if self.setup.keys.iter().any(is_opaque) && self.setup.profile.price(&request).action != Action::Read
+        {
+            let why = "this kind of venue's keys cannot be recognised here, so a write needs a permit; POST to /moorline/permits";
+            return Err(self.refuse(Snag::NotSent, why));
+        }
         Ok(Claim { request, proof, lapses: None })
     }
 

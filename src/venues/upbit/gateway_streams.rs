@@ -149,8 +149,7 @@ pub(super) enum Account {
 
 impl Account {
     pub fn guest(authorization: &str) -> Account {
-        let unused = Arc::new(|_| Ok(Upstream::boxed(&Variant::default(), Vec::new())));
-        Account::Guest(Source::of_guest(unused), authorization.to_owned())
+        Account::Guest(Source::of_guest(None), authorization.to_owned())
     }
 }
 

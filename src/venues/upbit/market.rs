@@ -14,10 +14,11 @@ use rust_decimal::{Decimal, dec};
 use serde::Deserialize;
 
 use super::Upbit;
-use super::message::{Message, Stamp};
+use super::message::Message;
 use super::stream::UpbitStream;
 use crate::venues::json::bad_reply;
 use crate::venues::pull::Json;
+use crate::venues::stamp::Stamp;
 
 const TRADES_PAGE: usize = 500;
 const MOST_TRADE_PAGES: usize = 20;

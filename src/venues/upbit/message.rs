@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use moorline_actors::venue::{DecodeError, Decoded};
-use moorline_actors::{Book, Candle, Channel, Interval, Level, Quote, Side, Source, Ticker, Trade};
+use moorline_actors::{Book, Candle, Channel, Interval, Level, Quote, Side, Ticker, Trade};
 use rust_decimal::Decimal;
 
 use crate::venues::json::{millis, need};
 use crate::venues::pull::{Json, members};
+use crate::venues::stamp::Stamp;
 
 /// Every field that any message needs.
 ///
@@ -43,15 +44,6 @@ pub(super) struct Message {
     /// Bids and asks.
     levels: [Vec<Level>; 2],
     has_levels: bool,
-}
-
-/// What every event of one read or reply has in common.
-#[derive(Clone, Copy)]
-pub(super) struct Stamp {
-    pub venue: &'static str,
-    pub symbol: &'static str,
-    pub received: Timestamp,
-    pub source: Source,
 }
 
 #[inline(never)]
@@ -140,31 +132,18 @@ impl Message {
         self.levels.iter().map(Vec::len).max().unwrap_or(0)
     }
 
-    pub fn quote(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Quote, DecodeError> {
-        let sides = need(self.has_levels.then_some(&self.levels), "orderbook_units")?.each_ref();
-        let [(bid, bid_size), (ask, ask_size)] =
-            sides.map(|side| side.first().map(|best| (best.price, best.size)).unwrap_or_default());
-        let sequence = need(self.time, "timestamp")?;
-        Ok(Quote {
-            venue,
-            symbol,
-            bid,
-            bid_size,
-            ask,
-            ask_size,
-            sequence,
-            time: millis(sequence),
-            received,
-            source,
-        })
+    fn sides(&self) -> Result<[&[Level]; 2], DecodeError> {
+        Ok(need(self.has_levels.then_some(&self.levels), "orderbook_units")?.each_ref().map(Vec::as_slice))
     }
 
-    pub fn book(&self, Stamp { venue, symbol, received, source }: Stamp) -> Result<Arc<Book>, DecodeError> {
-        let [bids, asks] = need(self.has_levels.then_some(&self.levels), "orderbook_units")?
-            .each_ref()
-            .map(|side| side[..].into());
+    pub fn quote(&self, stamp: Stamp) -> Result<Quote, DecodeError> {
         let sequence = need(self.time, "timestamp")?;
-        Ok(Arc::new(Book { venue, symbol, bids, asks, sequence, time: millis(sequence), received, source }))
+        Ok(stamp.quote(self.sides()?, sequence, millis(sequence)))
+    }
+
+    pub fn book(&self, stamp: Stamp) -> Result<Arc<Book>, DecodeError> {
+        let sequence = need(self.time, "timestamp")?;
+        Ok(stamp.book(self.sides()?, sequence, millis(sequence)))
     }
 
     /// The open, high, low and last price, and the volume.

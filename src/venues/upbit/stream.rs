@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::Failure;
 use super::market::candle_unit;
-use super::message::{Message, Stamp};
+use super::message::Message;
 use super::orders::read_order_event;
 use crate::venues::json::{need, undecodable};
 use crate::venues::pull::Json;
+use crate::venues::stamp::Stamp;
 
 pub(super) struct UpbitStream {
     token: Option<String>,

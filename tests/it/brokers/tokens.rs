@@ -1,6 +1,6 @@
 //! Tokens: one for every process and restart, replaced once, and never shown.
 
-use moorline::sim::{SECRET, Venue};
+use moorline::sim::{RestFault, SECRET, Venue};
 use moorline::status::Trouble;
 use moorline::{CallError, Channel, Event, FeedError, FeedState, NotSent, Source};
 
@@ -129,6 +129,23 @@ fn kis_tokens_are_renewed_before_they_expire() {
     });
     let score = rig.sim.score(Venue::Kis);
     assert_eq!((score.token_requests, score.bad_tokens), (2, 0));
+}
+
+#[test]
+fn calls_go_with_the_old_token_while_its_renewal_hangs() {
+    let (rig, toml) = hasty(Venue::Kis);
+    rig.sim.set_rules(Venue::Kis, |rules| rules.token_lifetime = secs(24));
+    let running = rig.start(&format!("{toml}timeout = '100s'"));
+    let (client, _) = running.client("test");
+    let call = || drop(client.request("kis", read(Venue::Kis, 0).deadline(secs(30))).wait().unwrap());
+    call();
+    rig.sim.set_rules(Venue::Kis, |rules| rules.same_token_for = secs(600));
+    rig.sim.script(Venue::Kis, "POST", "/oauth2/tokenP", 1, RestFault::Withhold);
+    eventually("the renewal is asked for", || {
+        call();
+        rig.sim.score(Venue::Kis).token_requests == 2
+    });
+    call();
 }
 
 #[test]

@@ -12,6 +12,7 @@ on_both_venues!(
     candles_missed_in_a_break_are_fetched,
     a_candle_closes_by_the_clock_when_no_trade_follows,
     any_range_is_fetched_in_pages,
+    a_longer_warm_up_replaces_one_that_is_under_way,
 );
 
 fn closed(watcher: &Watcher) -> Vec<Candle> {
@@ -155,4 +156,17 @@ fn with_rest_down_an_upbit_candle_closes_on_the_word_of_a_living_socket() {
     assert_eq!(closed(&watcher).last().unwrap().source, moorline::Source::Stream);
     rig.sim.clear_scripts(venue);
     assert_final(&watcher);
+}
+
+fn a_longer_warm_up_replaces_one_that_is_under_way(venue: Venue) {
+    let rig = Rig::new(busy(venue));
+    let running = rig.start(&rig.public(venue, ""));
+    let mut watcher = Watcher::new(&running, venue, "watcher");
+    // Both wait for the list of symbols, and so begin together.
+    rig.sim.set_delay(secs(1), secs(1));
+    for count in [2, 200] {
+        watcher.client.subscribe_candles(venue.name(), Interval::MINUTE, [symbol(venue)], count);
+    }
+    watcher.until("a forming candle", |event| matches!(event, Event::Candle(candle) if !candle.closed));
+    assert!((200..=201).contains(&closed(&watcher).len()), "{} candles", closed(&watcher).len());
 }

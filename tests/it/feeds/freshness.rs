@@ -19,6 +19,7 @@ on_both_venues!(
     fallback_is_labelled_budgeted_and_ends_when_the_stream_is_back,
     a_late_poll_never_overwrites_a_newer_streamed_quote,
     the_latest_value_comes_with_its_age_and_state,
+    a_topic_that_is_added_during_an_outage_is_polled_before_the_next_dial,
 );
 
 const CHANNELS: [Channel; 5] =
@@ -220,4 +221,44 @@ fn the_latest_value_comes_with_its_age_and_state(venue: Venue) {
     rig.sim.refuse_handshakes(venue, true);
     rig.sim.reset_sockets(venue, Sockets::All);
     eventually("it is no longer live", || latest(Channel::Trades).unwrap().state != FeedState::Live);
+}
+
+fn a_topic_that_is_added_during_an_outage_is_polled_before_the_next_dial(venue: Venue) {
+    let rig = Rig::new(Sim::builder().quiet());
+    rig.sim.refuse_handshakes(venue, true);
+    let running = rig.start(&rig.public(venue, ""));
+    let mut watcher = Watcher::new(&running, venue, "watcher");
+    watcher.client.subscribe(venue.name(), Channel::Ticker, [symbol(venue)]);
+    watcher.until_state(FeedState::Fallback);
+    // The wait after the fifth is 8 s or more.
+    eventually("five dials have failed", || rig.logs.lines("dial_failed").len() == 5);
+    watcher.catch_up();
+    watcher.client.subscribe(venue.name(), Channel::Quotes, [symbol(venue)]);
+    watcher.until("a polled quote", |event| matches!(event, Event::Quote(_)));
+    assert_eq!(rig.logs.lines("dial_failed").len(), 5);
+}
+
+#[test]
+fn a_quote_from_before_an_outage_is_not_live_until_the_stream_or_rest_has_spoken() {
+    let (rig, venue) = (Rig::new(Sim::builder().quiet()), Venue::Binance);
+    let running = rig.start(&rig.public(venue, ""));
+    let mut watcher = Watcher::live(&running, venue, Channel::Quotes);
+    rig.sim.emit_trades(venue, symbol(venue), 1).unwrap();
+    watcher.until("a quote", |event| matches!(event, Event::Quote(_)));
+
+    let path = "/api/v3/ticker/bookTicker";
+    rig.sim.script(venue, "GET", path, u32::MAX, RestFault::reply(409, &[], ""));
+    rig.sim.reset_sockets(venue, Sockets::All);
+    watcher.until_state(FeedState::Stale);
+    eventually("it is subscribed again", || {
+        rig.sim.sockets(venue).iter().any(|socket| !socket.topics.is_empty())
+    });
+    let polls = calls(&rig, venue, path);
+    eventually("polls keep failing", || calls(&rig, venue, path) >= polls + 3);
+    assert_eq!(
+        watcher.client.latest("binance", Channel::Quotes, symbol(venue)).unwrap().state,
+        FeedState::Stale
+    );
+    rig.sim.clear_scripts(venue);
+    watcher.until_state(FeedState::Live);
 }

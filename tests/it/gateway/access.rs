@@ -108,3 +108,39 @@ fn run_opens_the_port_and_the_other_commands_work_beside_it() {
         assert_eq!(run.wait(), Some(0));
     }
 }
+
+#[test]
+fn a_key_of_the_users_own_kind_cannot_write_past_its_permissions() {
+    use moorline::venue::{BadKey, Key, KeySettings, Kind, MarketData, Trading, Wire, async_trait};
+
+    struct Own;
+    impl Trading for Own {}
+    #[async_trait(?Send)]
+    impl MarketData for Own {}
+    impl moorline::venue::Venue for Own {
+        fn key(&self, _: &KeySettings) -> Result<std::sync::Arc<dyn Key>, BadKey> {
+            Ok(std::sync::Arc::new(Own))
+        }
+    }
+    impl Key for Own {
+        fn sign(
+            &self,
+            request: &moorline::Request,
+            _: moorline::Timestamp,
+        ) -> Result<Wire, moorline::NotSent> {
+            Ok(Wire::plain(request))
+        }
+    }
+
+    let rig = quiet();
+    let profile = "environments.live.rest = 'http://127.0.0.1:9000'\nunknown_call = { calls = 1 }\n\
+                   limits.calls = { scope = 'ip', max = 100, per = '1s' }";
+    let key = "credentials.main = { key = 'own-key', secret = 'own-secret' }";
+    let file = rig.write(&format!("[venues.own]\nurl = '{}'\n{}\n{key}", rig.sim.url(), super::ANY_PORT));
+    let kind = Kind::new("own", profile, |_, _| Ok(std::sync::Arc::new(Own)));
+    let running =
+        moorline::Runtime::new(moorline::Settings::load_with(file, &[kind]).unwrap()).start().unwrap();
+    let bot = super::Bot::at(running.gateway("own", None).unwrap()).with("authorization", "own-key");
+    assert_eq!(bot.get("/api/v3/ping").status, 200);
+    assert_eq!(bot.send("POST", "/api/v3/order", "").answer().header("x-moorline"), Some("not-sent"));
+}

@@ -269,6 +269,50 @@ fn kiwoom_and_ls_bots_register_for_channels_that_moorline_does_not_decode() {
 }
 
 #[test]
+fn a_bot_that_comes_back_does_not_make_us_fight_for_a_socket_that_was_taken() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Kiwoom, "hours = 'always'\nbots.stream_wait = '2s'");
+    let token = token(&bot, Kiwoom);
+    let register = |bot: &Bot| {
+        let (mut socket, data) =
+            (bot.dial("/api/dostk/websocket").unwrap(), json!([{ "item": [""], "type": ["00"] }]));
+        socket.say(json!({ "trnm": "LOGIN", "token": token }));
+        socket.say(json!({ "trnm": "REG", "grp_no": "1", "refresh": "1", "data": data }));
+        socket
+    };
+    let mut ours = register(&bot);
+    assert_eq!([(); 2].map(|()| ours.next()["return_code"].clone()), [0, 0]);
+    let _theirs = register(&Bot::at(rig.sim.address()));
+    ours.closing();
+    for _ in 0..3 {
+        std::thread::sleep(crate::support::ms(300));
+        register(&bot).closing();
+    }
+    assert_eq!(rig.sim.score(Kiwoom).dials, 2);
+}
+
+#[test]
+fn a_strangers_wrong_secret_is_no_problem_of_ours() {
+    let rig = quiet();
+    rig.sim.add_key(Ls, "other", "other-key", "other-secret");
+    let (running, bot) = serve(&rig, Ls, "");
+    assert_eq!(token(&bot.with_key("other-key", "typo"), Ls), None);
+    let errors = || running.status().venues.get("ls").map(|venue| venue.calls["error"]);
+    eventually("the refusal is counted", || errors() > Some(0));
+    assert!(running.status().problems.is_empty(), "{:?}", running.status().problems);
+}
+
+#[test]
+fn a_get_with_a_body_keeps_its_query() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Kis, KIS_ACCOUNT);
+    let target =
+        "/uapi/domestic-stock/v1/quotations/inquire-price?FID_COND_MRKT_DIV_CODE=J&FID_INPUT_ISCD=005930";
+    let answer = kis_call(&bot, "FHKST01010100").send("GET", target, "{}").answer();
+    assert!(answer.body.contains("70000"), "{answer:?}");
+}
+
+#[test]
 fn daishin_is_served_by_permits_alone() {
     let rig = quiet();
     let running =

@@ -1,5 +1,5 @@
 use moorline::sim::Venue::{Binance, Upbit};
-use moorline::sim::{Sim, Sockets, Venue};
+use moorline::sim::{Frame, Sim, Sockets, Venue};
 use serde_json::{Value, json};
 
 use super::bot::{Bot, Socket, now_ms};
@@ -240,4 +240,49 @@ fn a_bot_that_reads_too_slowly_is_closed_and_the_others_do_not_notice() {
     assert!(std::iter::from_fn(|| slow.receive().ok()).count() <= sent);
     let made = emit(&rig, Upbit, 4);
     assert_eq!(next_ids(&mut fast, 4), made);
+}
+
+#[test]
+fn a_strangers_socket_is_ended_when_it_is_due_and_not_replaced_with_its_old_proof() {
+    let rig = quiet();
+    rig.sim.add_key(Binance, "other", "other-key", "other-secret");
+    let (_running, bot) = serve(&rig, Binance, "stream.rotate_after = \"3s\"");
+    let mut socket = account(&bot.with_key("other-key", "other-secret"), Binance).unwrap();
+    assert!(socket.closing().contains("the account's stream broke"));
+    assert_eq!(rig.logs.lines("bot_closed").len(), 1);
+}
+
+#[test]
+fn a_subscription_that_binance_refuses_is_not_acknowledged_as_granted() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Binance, "stream.pong_within = \"60s\"");
+    let mut socket = trades(&bot, Binance);
+    rig.sim.lose_acks(Binance, 1);
+    socket.say(json!({ "method": "SUBSCRIBE", "params": ["ethusdt@aggTrade"], "id": "b" }));
+    eventually("it reaches the venue", || rig.sim.sockets(Binance)[0].topics.len() == 2);
+    let refusal = r#"{"error":{"code":4,"msg":"Too many subscriptions"},"id":2}"#;
+    rig.sim.push_frame(Binance, Sockets::All, Frame::Text(refusal.into()));
+    let answer = socket.next();
+    assert!(answer["id"] == "b" && answer["error"].is_object(), "{answer}");
+    let made = emit(&rig, Binance, 2);
+    assert_eq!(next_ids(&mut socket, 2), made);
+}
+
+#[test]
+fn a_streams_events_are_counted_once_when_another_format_of_it_ends() {
+    let rig = quiet();
+    let (running, bot) = serve(&rig, Upbit, "");
+    let (mut lasting, mut passing) = (trades(&bot, Upbit), bot.dial("/websocket/v1").unwrap());
+    passing
+        .say(json!([{ "ticket": "t" }, { "type": "trade", "codes": ["KRW-BTC"] }, { "format": "SIMPLE" }]));
+    passing.next();
+    let counted =
+        || running.status().venues.get("upbit").and_then(|venue| venue.events.get("gateway").copied());
+    emit(&rig, Upbit, 100);
+    next_ids(&mut lasting, 100);
+    eventually("both are counted", || counted() >= Some(200));
+    drop(passing);
+    eventually("its socket closes", || subscribed(&rig, Upbit).len() == 1);
+    std::thread::sleep(crate::support::secs(3));
+    assert!(counted() < Some(210), "{:?}", counted());
 }

@@ -106,6 +106,24 @@ fn a_ban_that_cannot_be_saved_is_reported_and_saved_later() {
     assert_eq!(rig.sim.score(Venue::Upbit).banned, 1);
 }
 
+#[test]
+fn a_resume_is_heard_while_the_limits_are_locked() {
+    let rig = Rig::new(distant());
+    let (_running, client) = ready(&rig, Venue::Upbit, "");
+    let place = || {
+        let terms = [("market", "KRW-BTC"), ("side", "bid"), ("ord_type", "price"), ("price", "10000")];
+        client.request("upbit", Request::post("/v1/orders").params_from(terms)).wait()
+    };
+    assert_eq!(rig.command("halt").wait(), Some(0));
+    (0..2).for_each(|_| drop(client.request("upbit", ticker()).wait().unwrap()));
+    assert!(place().unwrap_err().to_string().contains("halted"));
+
+    let lock = database(&rig);
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(rig.command("resume").wait(), Some(0));
+    eventually("an order goes", || place().is_ok());
+}
+
 #[cfg(unix)]
 mod unix {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};

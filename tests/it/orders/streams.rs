@@ -10,6 +10,7 @@ on_both_venues!(
     a_fill_goes_only_to_the_strategy_that_placed_the_order,
     a_refused_credential_fails_the_stream_and_is_not_tried_again,
     watch_prints_the_accounts_orders,
+    symbols_are_added_to_and_taken_from_a_subscription_to_orders,
 );
 
 fn a_break_brings_a_gap_notice_and_each_missed_fill_once(venue: Venue) {
@@ -137,4 +138,25 @@ fn binances_end_of_stream_notice_twice_brings_one_new_socket() {
     trader.until(&id, Filled);
     assert_eq!(market.sim.score(venue).dials, 2);
     assert_eq!(trader.heard.iter().filter(|event| matches!(event, Event::Gap(_))).count(), 1);
+}
+
+fn symbols_are_added_to_and_taken_from_a_subscription_to_orders(venue: Venue) {
+    let market = Market::new(venue);
+    let (mut trader, other) = (market.trader(""), market.pick("ETHUSDT", "KRW-ETH"));
+    trader.subscribe(market.name(), Channel::Orders, [market.symbol()]);
+    trader.subscribe(market.name(), Channel::Orders, [other]);
+    trader.until_feed(FeedState::Live);
+    let mut hears_of_order = |number| {
+        market.place_elsewhere(&trader, 1);
+        eventually("the order is heard of", || orders(trader.listen()).count() == number);
+        trader.unsubscribe(market.name(), Channel::Orders, [other]);
+    };
+    (1..=2).for_each(&mut hears_of_order);
+
+    trader.unsubscribe(market.name(), Channel::Orders, [market.symbol()]);
+    let mut witness = Trader::new(&trader.running, venue, "witness");
+    witness.subscribe(market.name(), Channel::Orders, [""; 0]);
+    market.place_elsewhere(&trader, 1);
+    eventually("another hears of the third", || orders(witness.listen()).count() == 1);
+    assert_eq!(orders(trader.listen()).count(), 2);
 }

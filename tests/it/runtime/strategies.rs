@@ -1,9 +1,9 @@
 use std::sync::mpsc;
 
-use moorline::actix::{self, Actor, Handler};
-use moorline::port::{AskPermit, Call, GetLatest, Subscribe, Unsubscribe};
+use moorline::actix::{self, Actor, ActorContext, Handler};
+use moorline::port::{AskPermit, Call, GetBalances, GetClient, GetLatest, Subscribe, Unsubscribe};
 use moorline::prelude::*;
-use moorline::sim::{Sim, Venue};
+use moorline::sim::{RestFault, Sim, Venue};
 use moorline::{Event, Latest};
 use serde::Deserialize;
 
@@ -121,9 +121,10 @@ impl Actor for Listener {
 impl Handler<Event> for Listener {
     type Result = ();
 
-    fn handle(&mut self, event: Event, _: &mut Self::Context) {
+    fn handle(&mut self, event: Event, ctx: &mut Self::Context) {
         match event {
-            Event::Feed(change) => self.0.note(change.state),
+            Event::Feed(change) if change.channel == Channel::Quotes => self.0.note(change.state),
+            Event::Trade(_) => ctx.stop(),
             Event::Quote(_) => self.0.note("quote"),
             _ => {}
         }
@@ -143,7 +144,7 @@ fn a_plain_actor_does_it_all_by_messages_in_its_own_system() {
         tokio::time::timeout(PATIENCE, wait).await.unwrap();
     };
     actix::System::new().block_on(async {
-        let running = rig.start(&rig.public(Venue::Upbit, ""));
+        let running = rig.start(&rig.trading(Venue::Upbit, ""));
         let port = running.port("listener", Listener(diary.clone()).start().recipient());
         let quotes = Subscribe::new("upbit", Channel::Quotes, &["KRW-BTC"]);
         port.do_send(quotes.clone());
@@ -155,7 +156,55 @@ fn a_plain_actor_does_it_all_by_messages_in_its_own_system() {
         let ticker = Request::get("/v1/ticker").param("markets", "KRW-BTC");
         assert_eq!(port.send(Call("upbit".into(), ticker.clone())).await.unwrap().unwrap().status(), 200);
         port.send(AskPermit("upbit".into(), ticker)).await.unwrap().unwrap().give_back();
+        assert!(!port.send(GetBalances("upbit".into())).await.unwrap().unwrap().is_empty());
         port.do_send(Unsubscribe(quotes));
-        until(&|| topics(&rig, Venue::Upbit).is_empty()).await;
+        until(&|| topics(&rig, Venue::Upbit) == ["myOrder"]).await;
+
+        // A trade stops the listener, and nothing can be placed in its name after that.
+        port.send(GetClient).await.unwrap().subscribe("upbit", Channel::Trades, ["KRW-BTC"]);
+        until(&|| !port.connected()).await;
     });
+}
+
+struct Restless(Diary);
+
+impl Strategy for Restless {
+    fn started(&mut self, cx: &mut Context) {
+        self.0.note("started");
+        cx.stop();
+    }
+}
+
+#[test]
+fn a_strategy_that_keeps_stopping_itself_is_not_given_up() {
+    let (rig, diary) = (Rig::new(Sim::builder().quiet()), Diary::default());
+    let notes = diary.clone();
+    let runtime = rig.runtime(&rig.public(Venue::Upbit, ""));
+    let _running = runtime.strategy("restless", move || Restless(notes.clone())).start().unwrap();
+    eventually("an eighth start", || diary.count("started") == 8);
+}
+
+/// Asks for three cancels as it stops, and does not keep the answers.
+struct Tidy(Diary);
+
+impl Strategy for Tidy {
+    fn started(&mut self, _: &mut Context) {
+        self.0.note("started");
+    }
+
+    fn stopped(&mut self, cx: &mut Context) {
+        (0..3).for_each(|n| drop(cx.request("upbit", Request::delete("/v1/order").param("identifier", n))));
+    }
+}
+
+#[test]
+fn raw_writes_of_a_stopping_strategy_wait_for_their_quota_and_go() {
+    let (rig, diary) = (Rig::new(Sim::builder().quiet()), Diary::default());
+    let notes = diary.clone();
+    rig.sim.script(Venue::Upbit, "DELETE", "/v1/order", 3, RestFault::Delay(ms(300)));
+    let runtime = rig.runtime(&rig.trading(Venue::Upbit, "limits.default = { max = 1, per = '1s' }"));
+    let running = runtime.strategy("tidy", move || Tidy(notes.clone())).start().unwrap();
+    eventually("it has started", || diary.count("started") == 1);
+    running.stop();
+    assert_eq!(rig.sim.requests(Venue::Upbit).iter().filter(|call| call.method == "DELETE").count(), 3);
 }

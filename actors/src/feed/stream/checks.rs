@@ -86,8 +86,11 @@ impl Stream {
             // The trades' own call may have quota, or work, where the ticker's does not.
             self.behind.get_or_insert((now, 0));
         }
+        // A new socket need not restate the present, so without REST's word the old value stays in doubt.
+        let is_vouched_for = polled.is_some() || self.behind.is_some();
+        let was_carried = self.carried.is_some_and(|since| since <= asked);
         self.trust = match (self.trust, polled) {
-            (Trust::Broken { .. }, _) if self.carried.is_some_and(|since| since <= asked) => Trust::Well,
+            (Trust::Broken { .. }, _) if was_carried && is_vouched_for => Trust::Well,
             (Trust::Broken { .. }, polled) => Trust::Broken { polled: polled.is_some() },
             (_, None) => Trust::Unverified,
             // Tickers and candles are sent at most every second or two.
@@ -107,7 +110,7 @@ impl Stream {
             if newer == Some(false) {
                 self.answerable_socket = self.newest_socket;
             }
-        } else if self.carried.is_some() && self.is_broken() {
+        } else if self.carried.is_some() && !was_carried {
             self.ask_at = now;
         }
     }

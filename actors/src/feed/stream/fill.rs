@@ -14,6 +14,9 @@ use crate::topic::Channel;
 /// Live data is held back this long, or for this many fetches that do not help, before a hole is a gap.
 pub(in crate::feed) const FILL_WITHIN: Duration = Duration::from_secs(10);
 const FRUITLESS_FETCHES: u32 = 4;
+/// A fetch that fails is tried again each second for as long as a hole can be filled, and then ever more slowly.
+const AFTER_FAILURES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+const PROMPT_RETRIES: u32 = 10;
 /// A socket that is ahead of its twin opens a hole, which the twin closes for free within this time.
 const TWIN_WITHIN: Duration = Duration::from_millis(50);
 
@@ -33,6 +36,7 @@ impl Stream {
                 let until = now.venue.checked_sub(self.stale_after).unwrap_or(Timestamp::MIN);
                 candles.close_unchecked(self.newest_socket, until, out);
             }
+            Assembly::Depth(depth) => depth.sound(),
             _ => {}
         }
         if self.fetching || self.closed || now.time < self.fetch_at {
@@ -110,11 +114,13 @@ impl Stream {
         if !background {
             let helped = out.len() > before || !(failed || self.has_hole() || self.awaits_deeper());
             self.fruitless = if helped { 0 } else { self.fruitless + u32::from(!failed) };
-            let pause = doubling(
-                Duration::from_millis(250),
-                FILL_WITHIN,
-                self.fruitless + if failed { 3 } else { 0 },
-            );
+            self.failures = if failed { self.failures.saturating_add(1) } else { 0 };
+            let pause = match failed {
+                true => {
+                    doubling(AFTER_FAILURES.0, AFTER_FAILURES.1, self.failures.saturating_sub(PROMPT_RETRIES))
+                }
+                false => doubling(Duration::from_millis(250), FILL_WITHIN, self.fruitless),
+            };
             (self.fetching, self.fetch_at) = (false, if helped { now.time } else { now.time + pause });
         }
     }

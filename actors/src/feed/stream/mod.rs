@@ -50,14 +50,24 @@ enum Trust {
     },
 }
 
+/// A subscriber whose history is being fetched.
+#[derive(Debug)]
+pub(super) struct WarmUp {
+    pub subscriber: usize,
+    /// Where the history ends, and how many candles it has.
+    pub end: Timestamp,
+    pub count: usize,
+    /// What has happened since it was asked for.
+    pub since: Vec<Event>,
+}
+
 #[derive(Debug)]
 pub(super) struct Stream {
     venue: &'static str,
     topic: Topic,
     /// In place, since among a thousand symbols each pointer that is followed misses the cache.
     pub subscribers: SmallVec<[usize; 2]>,
-    /// Subscribers whose history is being fetched, and what has happened since it was asked for.
-    pub warming: Vec<(usize, Vec<Event>)>,
+    pub warming: Vec<WarmUp>,
     assembly: Assembly,
     pub state: FeedState,
     trust: Trust,
@@ -82,7 +92,9 @@ pub(super) struct Stream {
     hole_since: Option<Time>,
     fetching: bool,
     fetch_at: Time,
+    /// Fetches in a row that did not help, and that failed.
     fruitless: u32,
+    failures: u32,
     /// For telemetry.
     delivered: u64,
     gaps: u64,
@@ -135,6 +147,7 @@ impl Stream {
             fetching: false,
             fetch_at: now.time,
             fruitless: 0,
+            failures: 0,
             delivered: 0,
             gaps: 0,
             polled_only,
@@ -335,7 +348,7 @@ impl Stream {
             }
             outbox.address(place, &self.subscribers);
             let event = &outbox.events[place];
-            self.warming.iter_mut().for_each(|(_, since)| since.push(event.clone()));
+            self.warming.iter_mut().for_each(|warm_up| warm_up.since.push(event.clone()));
             match event {
                 Event::Feed(_) => {}
                 Event::Gap(_) => {

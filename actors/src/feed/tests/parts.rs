@@ -12,7 +12,7 @@ use rust_decimal::Decimal;
 
 use crate::book::{Book, BookDiff, Level};
 use crate::connection::tests::{ms, profile, topic};
-use crate::event::{Candle, Event, Quote, Side, Source, Trade};
+use crate::event::{Candle, Event, FeedState, Quote, Side, Source, Trade};
 use crate::feed::candles::Candles;
 use crate::feed::depth::Depth;
 use crate::feed::outbox::Outbox;
@@ -224,24 +224,36 @@ fn best_ask_taken(update: u64) -> BookDiff {
     }
 }
 
-#[test]
-fn deeper_snapshots_that_are_too_old_are_asked_for_ever_more_slowly() {
+/// Runs a book whose price never stops for `seconds`. Every fetch but the first gets `later`.
+/// Returns how many there were, and what was told.
+fn run_book(seconds: u64, later: fn() -> Option<Fetched>) -> (usize, Vec<Event>) {
     let (mut now, mut outbox) = (Now { time: Time(0), venue: EPOCH }, Outbox::default());
     let profile = StreamProfile { books_are_diffs: true, ..profile() };
     let mut stream = Stream::new("model", Topic { channel: Channel::Book, symbol: "S0" }, &profile, now);
     stream.handle_carrier(Some(1), false, now.time);
     let mut fetches = 0;
-    for update in 0..600 {
+    for update in 1..=seconds * 10 {
         now.time = now.time + ms(100);
         let start = outbox.events.len();
         if let Some(job) = stream.poll_fetch(now, &mut outbox.events) {
+            let fetched = if fetches == 0 { Some(Fetched::Snapshot(snapshot(0))) } else { later() };
+            stream.handle_fetched(&job, fetched, now, &mut outbox.events);
             fetches += 1;
-            stream.handle_fetched(&job, Some(Fetched::Snapshot(snapshot(0))), now, &mut outbox.events);
         }
-        stream.handle_item(&Item::Diff(best_ask_taken(update + 1)), 1, now.time, &mut outbox.events);
+        stream.handle_item(&Item::Diff(best_ask_taken(update)), 1, now.time, &mut outbox.events);
         stream.deliver(&mut outbox, start, now.time);
     }
-    assert!((5..15).contains(&fetches), "{fetches} snapshots in a minute");
+    (fetches, outbox.events)
+}
+
+#[test]
+fn without_a_deeper_snapshot_a_book_goes_stale_before_its_top_is_wrong_and_asks_ever_more_slowly() {
+    let too_old = || Some(Fetched::Snapshot(snapshot(0)));
+    for ((fetches, told), expected) in [(run_book(60, too_old), 8..14), (run_book(600, || None), 30..40)] {
+        assert!(expected.contains(&fetches), "{fetches} snapshots");
+        let [.., Event::Book(last), Event::Feed(change)] = &told[..] else { panic!("{:?}", told.last()) };
+        assert_eq!((last.asks.len(), change.state), (9, FeedState::Stale));
+    }
 }
 
 /// Snapshots trail by three updates.
@@ -251,6 +263,7 @@ fn a_price_that_runs_past_the_snapshot_never_shows_a_wrong_top() {
     depth.fetched(snapshot(0), &mut out);
     for update in 1..=1000 {
         depth.streamed(&best_ask_taken(update), &mut out);
+        depth.sound();
         if let Some(asked) = asked_at.take_if(|asked| update == *asked + 3) {
             depth.fetched(snapshot(asked), &mut out);
             fetches += 1;
@@ -258,7 +271,7 @@ fn a_price_that_runs_past_the_snapshot_never_shows_a_wrong_top() {
             asked_at = Some(update);
         }
     }
-    assert_eq!((fetches, out.len()), (10, 1011));
+    assert_eq!((fetches, out.len()), (12, 1013));
     for event in out {
         let Event::Book(book) = event else { panic!("{event:?}") };
         assert_eq!(book.asks.best().map(|best| best.price), Some((book.sequence + 1).into()));

@@ -24,6 +24,10 @@ impl Limiter {
         self.store.has_news = true;
     }
 
+    pub fn handle_halt(&mut self, halted: bool) {
+        self.halted = halted;
+    }
+
     /// The store has answered the last claim, or has failed to.
     pub fn handle_settlement(&mut self, settlement: Option<Settlement>, claim: &Claim, now: Time) {
         (self.store.asked_at, self.store.failed) = (None, settlement.is_none());
@@ -44,7 +48,7 @@ impl Limiter {
             self.adopt(settlement.announced, now);
         }
         self.store.remote = settlement.remote;
-        (self.store.answered_at, self.halted) = (settlement.at, settlement.halted);
+        self.store.answered_at = settlement.at;
         self.processes = settlement.processes.max(1);
         self.judge(self.store.claims_made, now);
     }

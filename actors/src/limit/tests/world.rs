@@ -339,14 +339,7 @@ impl World {
         let (record, process) = (self.record.as_deref(), &names[index]);
         let (text, settlement) = exchange(
             claim,
-            &Transaction {
-                record,
-                now: self.now,
-                process,
-                is_alive,
-                halted: false,
-                viewpoint: Default::default(),
-            },
+            &Transaction { record, now: self.now, process, is_alive, viewpoint: Default::default() },
         )
         .unwrap();
         self.record = Some(text);
