@@ -2,7 +2,8 @@
 //!
 //! Start `moorline sim`, and then `cargo run --example grid [SETTINGS]`. Kill it in any way and start it
 //! again: it is told of its orders before it can trade, and so doubles none. With `dry_run = true` on
-//! the venue, the same code trades pretend money.
+//! the venue, the same code trades pretend money. Binance takes a fee from what was bought, so hold a
+//! little of the asset there to begin with.
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -38,8 +39,9 @@ impl Grid {
     /// What a level bought may be gone: sold by hand, or left in the last dry run's pretend account.
     fn begin_again_if_sold(&mut self, label: &str, balances: &[moorline::Balance]) {
         let Some(rules) = &self.rules else { return };
-        let holds_it =
-            balances.iter().any(|held| held.currency == rules.base && held.free >= self.settings.size);
+        let holds_it = balances
+            .iter()
+            .any(|held| held.currency == rules.base && held.free * Decimal::TWO > self.settings.size);
         if !holds_it && matches!(self.levels.get(label), Some(Level::Due(Side::Sell, _))) {
             self.levels.remove(label);
         }

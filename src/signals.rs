@@ -1,31 +1,41 @@
 //! The signals that ask a program to stop.
 
-#[cfg(unix)]
-use tokio::signal::unix::{Signal, SignalKind, signal};
-#[cfg(windows)]
-use tokio::signal::windows::{CtrlC, CtrlClose, ctrl_c, ctrl_close};
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, SelectAll, poll_fn};
 
 use crate::error::Error;
 
 /// Signals that come after this is made are kept until they are awaited.
+pub(crate) struct Signals(SelectAll<BoxStream<'static, ()>>);
+
 #[cfg(unix)]
-pub(crate) struct Signals(Signal, Signal);
+fn sources() -> std::io::Result<Vec<BoxStream<'static, ()>>> {
+    use std::io::{IsTerminal, stderr, stdout};
+
+    use tokio::signal::unix::{SignalKind, signal};
+
+    // Listening for a hangup would undo `nohup`, which takes both outputs off the terminal.
+    let hangup = (stdout().is_terminal() || stderr().is_terminal()).then_some(SignalKind::hangup());
+    let listen = |kind| signal(kind).map(|mut signal| poll_fn(move |cx| signal.poll_recv(cx)).boxed());
+    [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup).map(listen).collect()
+}
+
 #[cfg(windows)]
-pub(crate) struct Signals(CtrlC, CtrlClose);
+fn sources() -> std::io::Result<Vec<BoxStream<'static, ()>>> {
+    let (mut interrupt, mut close) =
+        (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
+    Ok(vec![
+        poll_fn(move |cx| interrupt.poll_recv(cx)).boxed(),
+        poll_fn(move |cx| close.poll_recv(cx)).boxed(),
+    ])
+}
 
 impl Signals {
     pub fn listen() -> Result<Signals, Error> {
-        #[cfg(unix)]
-        let (interrupt, terminate) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()));
-        #[cfg(windows)]
-        let (interrupt, terminate) = (ctrl_c(), ctrl_close());
-        Ok(Signals(interrupt.map_err(Error::Signals)?, terminate.map_err(Error::Signals)?))
+        Ok(Signals(sources().map_err(Error::Signals)?.into_iter().collect()))
     }
 
     pub async fn next(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
-        }
+        self.0.next().await;
     }
 }

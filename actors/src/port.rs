@@ -2,6 +2,8 @@
 //!
 //! Start a [`Port`] with your actor as the recipient of [`Event`]s, and send it the messages below.
 
+use std::time::Duration;
+
 use actix::fut::wrap_future;
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, MessageResult,
@@ -12,9 +14,13 @@ use crate::{
     Balance, CallError, Channel, Client, Event, Events, Latest, NewOrder, OrderId, Permit, Request, Response,
 };
 
+/// How often a port without events looks whether its recipient is still there.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
 /// Passes messages on to the runtime, and events back one at a time, so that a slow actor's backlog stays bounded.
 ///
-/// It stops with the runtime, or at the first event that finds the recipient gone.
+/// It stops when the recipient or the runtime does. Open another under its name only once it has, as
+/// [`Addr::connected`] shows, so that the new one takes over its orders.
 #[derive(Debug)]
 pub struct Port {
     client: Client,
@@ -25,6 +31,12 @@ impl Port {
     pub fn open((client, mut events): (Client, Events), recipient: Recipient<Event>) -> Addr<Port> {
         let recovery = client.recover();
         Port::create(|ctx| {
+            let watched = recipient.clone();
+            ctx.run_interval(LOOK_EVERY, move |_, ctx| {
+                if !watched.connected() {
+                    ctx.stop();
+                }
+            });
             let pass_on = async move {
                 recovery.await;
                 while let Some(event) = events.recv().await {

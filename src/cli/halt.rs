@@ -1,5 +1,6 @@
 //! `moorline halt` and `moorline resume`.
 
+use std::process::ExitCode;
 use std::time::Duration;
 
 use super::output::say;
@@ -15,12 +16,14 @@ pub(super) fn set(file: &SettingsFile, halted: bool) -> Outcome {
     std::thread::sleep(Duration::from_millis(200));
     let shown = state_dir.display();
     // A service or a container has a state directory of its own, and would trade on.
-    if halted && !store::is_in_use(&state_dir) {
+    let reaches_nobody = halted && !store::is_in_use(&state_dir);
+    if reaches_nobody {
         eprintln!(
             "warning: no process is running with {shown}. A bot that runs as another user, or with another \
              `state_dir`, is NOT halted; run this as that user, and give its file with -c"
         );
     }
     let news = if halted { "halted; cancels still go" } else { "allowed again" };
-    say(format_args!("New orders of every process that uses {shown} are {news}."))
+    say(format_args!("New orders of every process that uses {shown} are {news}."))?;
+    Ok(if reaches_nobody { ExitCode::from(3) } else { ExitCode::SUCCESS })
 }

@@ -118,6 +118,9 @@ impl SettingsFile {
                 listed.join(", ")
             )));
         }
+        // A typed order is meant to outlast the command.
+        let keys = settings.venues.iter_mut().flat_map(|venue| &mut venue.keys);
+        keys.for_each(|key| std::sync::Arc::make_mut(key).cancel_on_exit = false);
         Ok(Runtime::new(settings.without_ports()).start()?)
     }
 }

@@ -152,6 +152,10 @@ impl Bot {
             }
             // One that was confirmed before is down now, and ends the socket if it stays so.
             Delivery::Declined(label) if !self.unconfirmed.remove(&label) => {}
+            // One that was named in the URL has no answer in which to say so.
+            Delivery::Declined(_) if !self.owed.iter().any(|owed| matches!(owed, Owed::Answer(..))) => {
+                return Err(Some("the venue refused a subscription".into()));
+            }
             Delivery::Declined(label) => {
                 let awaited = self
                     .owed

@@ -81,22 +81,23 @@ impl Desk {
                 market().await.map(|quote| size.saturating_mul(quote.ask.max(quote.bid)))?
             }
         };
+        if value <= Decimal::ZERO {
+            return Err(NotSent::OverCap("this credential has caps, and the order has no value to hold against them; is the book empty?".into()));
+        }
         let cap = |table: &BTreeMap<String, Decimal>, name: &str| match table.get(&currency) {
             None if !table.is_empty() => Err(NotSent::OverCap(format!(
                 "`{name}` has no figure for {currency}; add one to trade in it"
             ))),
             cap => Ok(cap.copied()),
         };
-        if let Some(most) =
-            cap(&caps.order_value, "max_order_value")?.filter(|most| value > *most || value <= Decimal::ZERO)
-        {
+        if let Some(most) = cap(&caps.order_value, "max_order_value")?.filter(|most| value > *most) {
             return Err(NotSent::OverCap(format!(
                 "it is worth {} {currency}, and `max_order_value` is {most}",
                 value.normalize()
             )));
         }
         allowance.value = cap(&caps.period_value, "max_period_value")?
-            .map(|most| (currency.clone(), value.abs(), most, caps.period));
+            .map(|most| (currency.clone(), value, most, caps.period));
         Ok(allowance)
     }
 

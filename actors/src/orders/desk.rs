@@ -142,6 +142,9 @@ impl Desk {
         let (own, mut holders) = (self.find_holder(&new.party.inbox), self.holders.borrow_mut());
         let has_left = |holder: &Holder| holder.owner == new.owner && holder.party.inbox.is_closed();
         let index = own.or_else(|| holders.iter().position(has_left)).unwrap_or(holders.len());
+        if own.is_none() && index < holders.len() {
+            self.tracker.borrow_mut().handle_takeover(index);
+        }
         match holders.get_mut(index) {
             Some(holder) => *holder = new,
             None => holders.push(new),

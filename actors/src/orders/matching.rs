@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use rust_decimal::Decimal;
 
 use super::desk::Desk;
 use super::{NewOrder, OrderId, OrderState, Report};
@@ -61,6 +62,22 @@ impl Report {
 impl Search {
     pub(super) fn by_venue_id(symbol: &'static str, id: String) -> Search {
         Search { symbol, id: Some(id), client_id: String::new(), intent: None, conclusive: false }
+    }
+
+    /// The order as cancelled without a fill, under this id, if it is one that we placed.
+    pub fn as_cancelled(&self, id: String) -> Option<Report> {
+        let (order, _) = self.intent.as_ref()?;
+        Some(Report {
+            symbol: self.symbol,
+            id,
+            client_id: Some(self.client_id.clone()),
+            side: order.side,
+            size: order.size(),
+            price: order.price(),
+            state: OrderState::Cancelled,
+            filled: Decimal::ZERO,
+            fills: Vec::new(),
+        })
     }
 }
 
@@ -138,11 +155,15 @@ impl Desk {
         let listed = setup.venue.orders_of_day(&self.rest, search.symbol, *placed).await?;
 
         let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
-        let is_unclaimed = |report: &Report| report.fits(order) && tracker.identify(report).is_none();
+        let Some(saved) = tracker.orders.get(id).map(|tracked| &tracked.saved) else { return Ok(None) };
+        let is_unclaimed = |report: &Report| {
+            report.fits(order)
+                && tracker.identify(report).is_none()
+                && !saved.numbers_of_twins.contains(&report.id)
+        };
         let is_acceptance = |report: &Report| report.state == OrderState::Open && report.filled.is_zero();
-        let same_terms =
-            |raw: &NewOrder| (&raw.symbol, raw.side, raw.kind) == (&order.symbol, order.side, order.kind);
-        let mut rivalled = self.strays.raw.borrow().iter().any(|(_, raw)| same_terms(raw));
+        let mut rivalled =
+            saved.rivalled || self.strays.raw.borrow().iter().any(|(_, raw)| raw.has_terms_of(order));
         let mut candidates = BTreeMap::new();
         for (at, report) in strays.iter().filter(|(_, report)| is_acceptance(report) && is_unclaimed(report))
         {
@@ -164,11 +185,20 @@ impl Desk {
             }
         }
         let (sending, unknown) = tracker.look_alikes(id);
+        drop(tracker);
+        // If any of them has traded, the user has the rest of the day to see whose that was.
+        let is_past = Timestamp::now().duration_since(*placed).unsigned_abs() > NUMBERS_LAST;
+        let is_over = |report: &Report| report.state.is_final() && (report.filled.is_zero() || is_past);
         match candidates.len() {
             0 => Ok(None),
             _ if sending > 0 => Err(CallError::Unknown("an order just like it awaits its reply".into())),
             1 if unknown == 0 && !rivalled => Ok(candidates.pop_first().map(|(_, report)| report)),
-            _ => Err(CallError::Ambiguous(candidates.into_keys().collect())),
+            _ => {
+                if search.conclusive && candidates.values().all(is_over) {
+                    self.tracker.borrow_mut().handle_moot(id);
+                }
+                Err(CallError::Ambiguous(candidates.into_keys().collect()))
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ mod tests;
 mod totals;
 mod tracked;
 mod tracker;
+mod twins;
 mod types;
 
 use std::rc::Rc;

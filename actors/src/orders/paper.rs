@@ -153,22 +153,7 @@ impl Account {
     /// The account lasts as long as the process, so an order from an earlier one is reported as cancelled.
     pub fn look_up(&self, search: &Search) -> Option<Report> {
         let id = search.id.clone().unwrap_or_else(|| format!("dry-{}", search.client_id));
-        self.resting.get(&id).map(|order| order.report.clone()).or_else(|| {
-            let (order, _) = search.intent.as_ref()?;
-            let (size, price, state) = (order.size(), order.price(), OrderState::Cancelled);
-            let (symbol, client_id) = (search.symbol, Some(search.client_id.clone()));
-            Some(Report {
-                symbol,
-                id,
-                client_id,
-                side: order.side,
-                size,
-                price,
-                state,
-                filled: Decimal::ZERO,
-                fills: Vec::new(),
-            })
-        })
+        self.resting.get(&id).map(|order| order.report.clone()).or_else(|| search.as_cancelled(id))
     }
 
     pub fn open_orders(&self, symbol: Option<&str>) -> Vec<Report> {

@@ -13,7 +13,6 @@ use super::desk::{Desk, Party};
 use super::journal::JournalWrite;
 use super::market::Market;
 use super::tracked::Saved;
-use super::tracker::entry;
 use super::{Balance, NewOrder, Order, OrderId, Report};
 use crate::backoff::doubling;
 use crate::error::{CallError, NotSent, Refusal};
@@ -89,14 +88,12 @@ impl Desk {
         }
         let (deadline, held) = (asked + order.deadline, !self.holders.borrow()[holder].ready);
         let sent_by = deadline + rest.pipeline.setup.profile.timeout;
-        let (credential, placed) = (self.key.name.to_owned(), Timestamp::now());
-        let (acknowledged, totals) = Default::default();
-        let saved = Saved { order, credential, placed, sent_by, venue_id: None, acknowledged, totals };
+        let saved = Saved::new(order.clone(), self.key.name, Timestamp::now(), sent_by);
         let withdrawn = Rc::new(Notify::new());
         self.withdrawals.borrow_mut().insert(id.clone(), withdrawn.clone());
-        self.tracker.borrow_mut().handle_new(id.clone(), holder, saved.clone(), held);
+        self.tracker.borrow_mut().handle_new(id.clone(), holder, saved, held);
         self.spawn(async move |desk| {
-            let result = desk.send(&rest, holder, &id, &saved, deadline, &withdrawn).await;
+            let result = desk.send(&rest, holder, &id, &order, deadline, &withdrawn).await;
             desk.withdrawals.borrow_mut().remove(&id);
             desk.tracker.borrow_mut().handle_placed(&id, result, rest.now());
             desk.claim_strays();
@@ -109,11 +106,11 @@ impl Desk {
         rest: &Rest,
         holder: usize,
         id: &OrderId,
-        saved: &Saved,
+        order: &NewOrder,
         deadline: Time,
         withdrawn: &Notify,
     ) -> Result<Report, CallError> {
-        let (order, venue) = (&saved.order, &rest.pipeline.setup.venue);
+        let venue = &rest.pipeline.setup.venue;
         let admit = async {
             self.until(|| self.holders.borrow()[holder].ready || !self.tracker.borrow().is_held(id)).await;
             self.tracker.borrow_mut().handle_let_go(id);
@@ -129,7 +126,8 @@ impl Desk {
             let allowance = self.allowance(rest, Some(order)).await?;
             let owner = self.holders.borrow()[holder].owner.clone();
             rest.expect_call();
-            self.scribe.write(JournalWrite::Admit(owner, Some(entry(id, saved, true)), allowance)).await?;
+            let entry = self.tracker.borrow_mut().handle_admission(id).ok_or(NotSent::Stopped)?;
+            self.scribe.write(JournalWrite::Admit(owner, Some(entry), allowance)).await?;
             Ok((request, instrument))
         };
         let (mut request, instrument) = tokio::select! {
@@ -228,8 +226,10 @@ impl Desk {
             let singly =
                 join_all(foreign.into_iter().map(|report| desk.cancel_by_venue_id(report.symbol, report.id)))
                     .await;
-            desk.until(|| own.iter().all(|id| desk.order(id).is_none_or(|order| order.state.is_final())))
-                .await;
+            // Whatever an ambiguous order may be has been cancelled with the others' orders.
+            let is_closed =
+                |order: Order| order.state.is_final() || matches!(order.error, Some(CallError::Ambiguous(_)));
+            desk.until(|| own.iter().all(|id| desk.order(id).is_none_or(is_closed))).await;
             singly.into_iter().try_for_each(|result| result.map(drop)).map(|()| count)
         }
     }

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rust_decimal::Decimal;
 
 use super::tracked::Saved;
-use super::tracker::{Step, Tracker, entry};
+use super::tracker::{Step, Tracker};
 use super::{Execution, NewOrder, Order, OrderId, OrderState, Report};
 use crate::error::{CallError, NotSent};
 use crate::event::{Event, Side};
@@ -108,18 +108,15 @@ impl World {
 
     fn place(&mut self, owner: usize) {
         let id = OrderId(format!("ml{:032x}", self.placed_by.len()).into());
-        let saved = Saved {
-            order: NewOrder::limit(Side::Buy, "X", LOTS.into(), Decimal::ONE),
-            credential: "main".into(),
-            placed: Timestamp::UNIX_EPOCH,
-            sent_by: self.now,
-            venue_id: None,
-            acknowledged: BTreeSet::new(),
-            totals: BTreeSet::new(),
-        };
-        self.journal.insert(id.clone(), (owner, entry(&id, &saved, true).body));
+        let order = NewOrder::limit(Side::Buy, "X", LOTS.into(), Decimal::ONE);
         self.placed_by.insert(id.clone(), owner);
-        self.tracker.handle_new(id.clone(), owner, saved, false);
+        self.tracker.handle_new(
+            id.clone(),
+            owner,
+            Saved::new(order, "main", Timestamp::UNIX_EPOCH, self.now),
+            false,
+        );
+        self.journal.insert(id.clone(), (owner, self.tracker.handle_admission(&id).unwrap().body));
         let fate = self.rng.random_range(0..10);
         if fate > 1 {
             let at = self.within(TRAVEL);
@@ -311,7 +308,7 @@ impl World {
     }
 
     fn settle(&mut self) {
-        (0..1200).for_each(|_| self.tick());
+        (0..1800).for_each(|_| self.tick());
     }
 }
 
@@ -444,4 +441,23 @@ fn ended_orders_are_forgotten_in_time_but_not_a_brokers_numbers_or_one_that_may_
         world.settle();
         assert!(lost.iter().all(|order| world.ends[&order.id] == OrderState::Cancelled));
     }
+}
+
+#[test]
+fn an_outage_between_denials_does_not_make_an_open_order_forgotten() {
+    let mut world = World::new(0);
+    world.place(0);
+    let (id, start) = (world.placed_by.keys().next().unwrap().clone(), world.now);
+    world.arrive(id.clone(), false);
+    let open = world.truth(&id).unwrap();
+    let mut tracker = world.tracker;
+    tracker.handle_placed(&id, Ok(open), start);
+    let mut answer = |second, result| {
+        let now = start + Duration::from_secs(second);
+        tracker.handle_queried(&id, result, now, now);
+        tracker.order(&id).unwrap().state
+    };
+    let states = [(0, Ok(None)), (200, Err(lost())), (201, Ok(None)), (203, Ok(None)), (301, Ok(None))]
+        .map(|(second, result)| answer(second, result));
+    assert_eq!((&states[..4], states[4]), (&[OrderState::Open; 4][..], OrderState::Cancelled));
 }

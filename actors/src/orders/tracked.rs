@@ -41,6 +41,30 @@ pub(super) struct Saved {
     pub acknowledged: BTreeSet<String>,
     /// The ids that we gave to fills which the venue tells only as a total.
     pub totals: BTreeSet<String>,
+    /// Until it has a number, those of our other orders that it could be taken for.
+    #[serde(default)]
+    pub numbers_of_twins: BTreeSet<String>,
+    /// Whether it has been found to be ambiguous. What showed that may be gone by the next look.
+    #[serde(default)]
+    pub rivalled: bool,
+}
+
+impl Saved {
+    pub fn new(order: NewOrder, credential: &str, placed: Timestamp, sent_by: Time) -> Saved {
+        let (credential, [acknowledged, totals, numbers_of_twins]) =
+            (credential.to_owned(), Default::default());
+        Saved {
+            order,
+            credential,
+            placed,
+            sent_by,
+            venue_id: None,
+            acknowledged,
+            totals,
+            numbers_of_twins,
+            rivalled: false,
+        }
+    }
 }
 
 /// A question that is asked again, ever more slowly, until it is dropped.
@@ -86,6 +110,12 @@ pub(super) struct Tracked {
     pub sending: bool,
     /// Whether it was placed during its owner's recovery, which it waits for and is no part of.
     pub held: bool,
+    /// Whether it has yet to be put to the journal, which must not hear of it sooner.
+    pub unadmitted: bool,
+    /// Whether the stream may have missed its arrival.
+    pub unheard: bool,
+    /// Whether nothing more can come of the orders that it cannot be told from.
+    pub is_moot: bool,
     /// Whether the stream broke or came up while the venue had yet to name it.
     pub unswept: bool,
     /// `None` until anything is known.
@@ -130,6 +160,9 @@ impl Tracked {
             saved,
             sending: false,
             held: false,
+            unadmitted: false,
+            unheard: false,
+            is_moot: false,
             unswept: false,
             state: None,
             error: None,
@@ -177,13 +210,15 @@ impl Tracked {
     }
 
     /// What the journal's entry must keep up with.
-    pub fn journaled(&self) -> (bool, bool, usize, usize) {
+    pub fn journaled(&self) -> impl PartialEq + use<> {
         let done = self.saved.acknowledged.len();
         let in_burst = done >= JOURNALED_TOGETHER && done < self.fills.len();
         (
             self.saved.venue_id.is_some(),
             self.is_final(),
             self.saved.totals.len(),
+            if self.unadmitted { 0 } else { self.saved.numbers_of_twins.len() },
+            self.saved.rivalled,
             if in_burst { done - done % JOURNALED_TOGETHER } else { done },
         )
     }
@@ -214,6 +249,7 @@ impl Tracked {
             }
         }
         (self.saved.venue_id, self.denials, self.denied_since) = (Some(report.id), 0, None);
+        self.saved.numbers_of_twins.clear();
         let known = self.fills.len();
         for fill in report.fills {
             if fill.id.is_empty() {
@@ -262,17 +298,22 @@ impl Tracked {
     /// A query that was asked at `asked` has come back without a report: `denied`, or it failed.
     pub fn not_found(&mut self, denied: bool, asked: Time, settle_after: Duration, now: Time) {
         self.denials = self.denials.saturating_add(denied.into());
-        self.denied_since = self.denied_since.or(denied.then_some(asked));
+        self.denied_since = denied.then(|| self.denied_since.unwrap_or(asked));
         let denied_for = self.denied_since.map_or(Duration::ZERO, |since| asked - since);
         let absent = denied && self.denials >= DENIALS_NEEDED && asked >= self.doubt_until;
         let last_word = absent && denied_for >= settle_after.saturating_mul(LAST_WORD);
         // One that the venue once had and now denies is not worth holding up a start for.
         self.confirmed |= absent;
         if absent && self.saved.venue_id.is_none() && !self.is_final() {
+            // With queries as the only witness, a venue in trouble could have us place it a second time.
+            if self.unheard && asked < self.doubt_until + settle_after.saturating_mul(LAST_WORD - 1) {
+                self.query.tries = 0;
+                return self.query.by(now + settle_after);
+            }
             self.failed(NotSent::NeverArrived.into(), Duration::ZERO, now);
         }
         if self.is_final() {
-            // With the stream down, nothing else would bring an order that queries were slow to show.
+            // A stream can drop a message too, and then nothing else would bring an order that queries were slow to show.
             if self.is_presumed_ended() && !last_word {
                 self.query.by(now + denied_for.max(settle_after).max(FIRST_RETRY));
             }
@@ -286,11 +327,14 @@ impl Tracked {
         }
     }
 
-    /// A query has found orders that it cannot be told from. Its owner hears of that once.
+    /// A query has found orders that it cannot be told from. Its owner hears of that once, and of its end.
     pub fn ambiguous(&mut self, error: CallError) {
-        if self.saved.venue_id.is_none() && !matches!(self.error, Some(CallError::Ambiguous(_))) {
-            (self.state, self.error, self.told) = (Some(OrderState::Unknown), Some(error), None);
-            self.confirmed = true;
+        let is_news = self.is_moot || !matches!(self.error, Some(CallError::Ambiguous(_)));
+        if self.saved.venue_id.is_none() && is_news {
+            let state = if self.is_moot { OrderState::Cancelled } else { OrderState::Unknown };
+            (self.state, self.error, self.told) = (Some(state), Some(error), None);
+            (self.confirmed, self.saved.rivalled) = (true, true);
+            self.cancel.due.take_if(|_| self.is_moot);
         }
     }
 

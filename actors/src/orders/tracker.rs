@@ -68,7 +68,7 @@ pub(super) struct Tracker {
     venue: &'static str,
     credential: &'static str,
     settle_after: Duration,
-    orders: HashMap<OrderId, Tracked>,
+    pub(super) orders: HashMap<OrderId, Tracked>,
     /// With when each was placed.
     by_venue_id: HashMap<(&'static str, String), (OrderId, Timestamp)>,
     /// Whether those entries outlast their orders, until [`Tracker::forget_numbers`]. Without client ids,
@@ -80,7 +80,8 @@ pub(super) struct Tracker {
     /// How many of the current ones are each owner's.
     backlogs: HashMap<usize, usize>,
     ended: Ended,
-    /// Owners that hear nothing until their orders are accounted for, and when to stop waiting.
+    /// Owners that hear nothing until their orders are accounted for, and when to stop waiting: never, until
+    /// the journal has been read.
     recovering: BTreeMap<usize, Time>,
     live_since: Option<Time>,
     sweep_at: Option<Time>,
@@ -89,7 +90,7 @@ pub(super) struct Tracker {
     steps: Vec<Step>,
 }
 
-pub(super) fn entry(id: &OrderId, saved: &Saved, open: bool) -> Entry {
+fn entry(id: &OrderId, saved: &Saved, open: bool) -> Entry {
     Entry { id: id.to_string(), body: serde_json::to_string(saved).unwrap_or_default(), open }
 }
 
@@ -118,10 +119,13 @@ impl Tracker {
         self.orders.get(id).map(|tracked| tracked.order(self.venue, self.credential))
     }
 
+    pub(super) fn current(&self) -> impl Iterator<Item = &Tracked> + Clone {
+        self.current.iter().filter_map(|id| self.orders.get(id))
+    }
+
     /// The orders that may be at the venue or on their way, with their owners.
     pub fn unfinished(&self) -> impl Iterator<Item = (usize, &OrderId, &'static str)> {
-        let current = self.current.iter().filter_map(|id| self.orders.get(id));
-        current
+        self.current()
             .filter(|tracked| !tracked.is_final())
             .map(|tracked| (tracked.owner, &tracked.id, tracked.symbol))
     }
@@ -133,18 +137,6 @@ impl Tracker {
 
     pub fn is_held(&self, id: &OrderId) -> bool {
         self.orders.get(id).is_some_and(|tracked| tracked.held)
-    }
-
-    /// Of the other orders with this one's terms and no id yet: how many await a reply, and how many lost theirs.
-    pub fn look_alikes(&self, id: &OrderId) -> (usize, usize) {
-        let terms = |tracked: &Tracked| (tracked.symbol, tracked.saved.order.side, tracked.saved.order.kind);
-        let own = self.orders.get(id).map(terms);
-        let others =
-            self.current.iter().filter(|other| *other != id).filter_map(|other| self.orders.get(other));
-        let alike = others
-            .filter(|other| Some(terms(other)) == own && other.saved.venue_id.is_none() && !other.is_final());
-        let sending = alike.clone().filter(|other| other.sending).count();
-        (sending, alike.count() - sending)
     }
 
     /// Stops recognising ended orders that were placed before `horizon`, since their ids may be given out again.
@@ -167,19 +159,25 @@ impl Tracker {
 
     /// Whether a placement or a cancel is still under way.
     pub fn is_writing(&self) -> bool {
-        let mut current = self.current.iter().filter_map(|id| self.orders.get(id));
-        current.any(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
+        self.current().any(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
     }
 
     /// Changes an order, and then does what follows from the change.
-    fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
+    pub(super) fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
         let Some(tracked) = self.orders.get_mut(id) else { return };
         let (before, had_ended) = (tracked.journaled(), tracked.end_acknowledged);
+        let had_number = tracked.saved.venue_id.is_some();
         change(tracked);
+        let new_number =
+            tracked.saved.venue_id.as_ref().filter(|_| self.keeps_numbers && !had_number).cloned();
         let owner = tracked.owner;
         if let Some(venue_id) = &tracked.saved.venue_id {
-            let number = self.by_venue_id.entry((tracked.symbol, venue_id.clone()));
-            number.or_insert_with(|| (id.clone(), tracked.saved.placed));
+            // A number that has come round again is the later order's.
+            let own = (id.clone(), tracked.saved.placed);
+            let known = self.by_venue_id.entry((tracked.symbol, venue_id.clone())).or_insert(own.clone());
+            if known.1 < own.1 {
+                *known = own;
+            }
         }
         if tracked.unswept && tracked.state == Some(OrderState::Open) && !tracked.sending {
             (tracked.unswept, self.look_again) = (false, true);
@@ -206,18 +204,34 @@ impl Tracker {
             self.steps.push(Step::Forget { owner, id: id.clone() });
             self.ended.add(id.clone());
         }
+        new_number.into_iter().for_each(|number| self.tell_twins(id, &number));
     }
 
     /// An order that is `held` was placed during its owner's recovery, and waits for the end of it.
-    pub fn handle_new(&mut self, id: OrderId, owner: usize, saved: Saved, held: bool) {
+    pub fn handle_new(&mut self, id: OrderId, owner: usize, mut saved: Saved, held: bool) {
+        if self.keeps_numbers {
+            self.note_numbers_of_twins(&mut saved);
+        }
         let mut tracked = Tracked::new(id.clone(), owner, saved);
-        (tracked.sending, tracked.held) = (true, held);
+        (tracked.sending, tracked.unadmitted, tracked.held) = (true, true, held);
         self.orders.insert(id.clone(), tracked);
         *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id));
     }
 
     pub fn handle_let_go(&mut self, id: &OrderId) {
         self.orders.get_mut(id).into_iter().for_each(|tracked| tracked.held = false);
+    }
+
+    /// The entry with which the order asks the journal for leave to go.
+    pub fn handle_admission(&mut self, id: &OrderId) -> Option<Entry> {
+        let tracked = self.orders.get_mut(id)?;
+        (tracked.unadmitted, tracked.unheard) = (false, self.live_since.is_none());
+        Some(entry(id, &tracked.saved, true))
+    }
+
+    /// The orders that this one cannot be told from have all ended.
+    pub fn handle_moot(&mut self, id: &OrderId) {
+        self.orders.get_mut(id).into_iter().for_each(|tracked| tracked.is_moot = true);
     }
 
     pub fn handle_placed(&mut self, id: &OrderId, result: Result<Report, CallError>, now: Time) {
@@ -340,6 +354,7 @@ impl Tracker {
             if let Some(tracked) = self.orders.get_mut(id) {
                 tracked.unswept =
                     tracked.sending || (tracked.saved.venue_id.is_none() && !tracked.is_final());
+                tracked.unheard |= tracked.unswept;
             }
         }
     }
@@ -370,6 +385,11 @@ impl Tracker {
         }
     }
 
+    /// Another party has taken the owner's place, and must hear nothing before its recovery.
+    pub fn handle_takeover(&mut self, owner: usize) {
+        self.recovering.insert(owner, Time::NEVER);
+    }
+
     /// Holds back the owner's events until its orders, with those of a dead process, are accounted for.
     pub fn handle_recovery(&mut self, owner: usize, adopted: Vec<(OrderId, Saved)>, now: Time) {
         self.recovering.insert(owner, now + self.settle_after + RECOVERY_PATIENCE);
@@ -378,6 +398,7 @@ impl Tracker {
             self.orders.insert(id.clone(), Tracked::new(id.clone(), owner, saved));
             self.with(&id, |tracked| {
                 (tracked.doubt_until, tracked.heard_live) = (doubt_until, Some(BTreeSet::new()));
+                tracked.unheard = true;
                 tracked.query.by(now);
             });
         }
@@ -396,10 +417,11 @@ impl Tracker {
         for (owner, give_up) in self.recovering.clone() {
             let is_own =
                 |tracked: &Tracked| tracked.owner == owner && !tracked.end_acknowledged && !tracked.held;
-            let mut current = self.current.iter().filter_map(|id| self.orders.get(id));
             let is_unready =
                 |tracked: &Tracked| tracked.awaits_journal() || !(tracked.confirmed || tracked.is_final());
-            if now < give_up && current.any(|tracked| is_own(tracked) && is_unready(tracked)) {
+            let is_waiting =
+                now < give_up && self.current().any(|tracked| is_own(tracked) && is_unready(tracked));
+            if is_waiting || give_up == Time::NEVER {
                 continue;
             }
             self.recovering.remove(&owner);
@@ -432,8 +454,7 @@ impl Tracker {
             tracked.query.is_pending() || tracked.cancel.is_pending()
         });
         if self.sweep_at.is_some_and(|due| now >= due) {
-            let current = self.current.iter().filter_map(|id| self.orders.get(id));
-            let open = current.filter(|tracked| {
+            let open = self.current().filter(|tracked| {
                 tracked.saved.venue_id.is_some() && !tracked.is_final() && !tracked.sending
             });
             let (symbols, expected): (BTreeSet<_>, Vec<_>) =

@@ -162,6 +162,10 @@ impl NewOrder {
         if let OrderKind::Limit { price, .. } = self.kind { Some(price) } else { None }
     }
 
+    pub(crate) fn has_terms_of(&self, other: &NewOrder) -> bool {
+        (&self.symbol, self.side, self.kind) == (&other.symbol, other.side, other.kind)
+    }
+
     /// Whether it can stay on the book.
     pub fn can_rest(&self) -> bool {
         self.price().is_some()

@@ -161,18 +161,7 @@ async fn find_renamed(rest: &Rest, search: &Search) -> Result<Option<Report>, Ca
 
 /// All that is left to say of an archived order, if it is one that we placed.
 fn archived(search: &Search) -> Option<Report> {
-    let (order, _) = search.intent.as_ref()?;
-    Some(Report {
-        symbol: search.symbol,
-        id: search.id.clone().unwrap_or_else(|| search.client_id.clone()),
-        client_id: Some(search.client_id.clone()),
-        side: order.side,
-        size: order.size(),
-        price: order.price(),
-        state: OrderState::Cancelled,
-        filled: Decimal::ZERO,
-        fills: Vec::new(),
-    })
+    search.as_cancelled(search.id.clone().unwrap_or_else(|| search.client_id.clone()))
 }
 
 #[async_trait(?Send)]

@@ -52,14 +52,14 @@ fn an_order_that_stays_unknown_is_told_and_so_is_its_end() {
     let running = rig.start(&(rig.trading(Venue::Upbit, "") + &hook.table("/")));
     rig.sim.refuse_private_handshakes(Venue::Upbit, true);
     rig.sim.reset_sockets(Venue::Upbit, Sockets::Private);
-    rig.sim.set_query_lag(Venue::Upbit, secs(600));
+    rig.sim.script(Venue::Upbit, "GET", "/v1/order", u32::MAX, RestFault::reply(409, &[], ""));
     rig.sim.fault_next_order(Venue::Upbit, OrderFault::ExecutedThenReset);
     let (client, _events) = running.client("alpha");
     let id = client.place("upbit", NewOrder::spend("KRW-BTC", Amount(50_000.into())));
     hook.hears("firing order_unknown upbit");
     let order = running.status().venues["upbit"].unknown_orders[0].clone();
     assert_eq!((order.id, order.owner), (id.to_string(), "alpha".into()));
-    rig.sim.set_query_lag(Venue::Upbit, secs(0));
+    rig.sim.clear_scripts(Venue::Upbit);
     hook.hears("recovered order_unknown upbit");
 }
 

@@ -16,6 +16,8 @@ at_each_broker!(
     two_candidates_are_ambiguous_and_nothing_is_sent_again,
     a_raw_calls_order_is_not_taken_for_our_lost_one,
     another_programs_order_is_not_taken_for_our_lost_one_once_it_has_shown_its_habit,
+    after_a_restart_a_lost_order_does_not_take_its_ended_twins_fills,
+    an_ambiguous_order_stays_so_after_a_restart_and_ends_once_its_candidates_are_cancelled,
     lists_are_read_to_their_last_page,
     a_refusal_is_final_and_what_cannot_be_sent_is_not,
     paper_trading_places_and_cancels,
@@ -181,6 +183,44 @@ fn two_candidates_are_ambiguous_and_nothing_is_sent_again(venue: Venue) {
     let candidates = until_ambiguous(&mut events, &id);
     let ids: Vec<_> = rig.sim.orders(venue).into_iter().map(|order| order.id).collect();
     assert_eq!((candidates, ids.len()), (ids.clone(), 2));
+}
+
+fn restart(rig: &Rig, venue: Venue, running: Running) -> (Running, Client, Events) {
+    running.stop();
+    let running = rig.start(&settings(rig, venue, "settle_after = \"1s\""));
+    let (client, events) = running.client("test");
+    drop(client.recover());
+    (running, client, events)
+}
+
+fn after_a_restart_a_lost_order_does_not_take_its_ended_twins_fills(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (running, client, mut events) = listening(&rig, venue, "");
+    let id = lose_an_order(&rig, venue, &client, &mut events);
+    let twin = client.place(venue.name(), resting(venue));
+    until_order(&mut events, &twin, OrderState::Open);
+    fill(&rig, venue, 10);
+    until_order(&mut events, &twin, OrderState::Filled);
+    // That acknowledges its end, which takes it out of the journal.
+    events.try_recv();
+    client.order(venue.name(), &twin).wait().unwrap();
+
+    let (_running, _client, mut events) = restart(&rig, venue, running);
+    assert_eq!(fills(&until_order(&mut events, &id, OrderState::NotSent).1), []);
+}
+
+fn an_ambiguous_order_stays_so_after_a_restart_and_ends_once_its_candidates_are_cancelled(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (running, client, mut events) = listening(&rig, venue, "");
+    let id = lose_an_order(&rig, venue, &client, &mut events);
+    client.request(venue.name(), raw_twin(venue)).wait().unwrap();
+    let candidates = until_ambiguous(&mut events, &id);
+
+    let (_running, client, mut events) = restart(&rig, venue, running);
+    assert_eq!(until_ambiguous(&mut events, &id), candidates);
+    client.cancel_all(venue.name(), None).wait().unwrap();
+    let (order, _) = until_order(&mut events, &id, OrderState::Cancelled);
+    assert!(matches!(order.error, Some(CallError::Ambiguous(_))) && order.venue_id.is_none());
 }
 
 fn lists_are_read_to_their_last_page(venue: Venue) {

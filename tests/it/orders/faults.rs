@@ -16,6 +16,7 @@ on_both_venues!(
     early_late_and_repeated_news_never_moves_an_order_backwards,
     an_orders_actor_that_crashes_forgets_nothing,
     an_unknown_order_that_another_program_cancels_is_found_with_its_fills,
+    without_the_stream_denials_are_not_believed_so_soon,
     an_order_that_queries_show_very_late_is_still_found_and_cancelled,
     an_order_with_no_connection_by_its_deadline_never_goes_out,
 );
@@ -47,7 +48,7 @@ fn the_stream_settles_an_order_while_queries_fail(venue: Venue) {
 
 fn an_order_that_never_arrived_ends_as_not_sent(venue: Venue) {
     let market = Market::new(venue);
-    let mut trader = market.trader(BRISK);
+    let mut trader = market.listening(BRISK);
     for fault in [OrderFault::DroppedThenError, OrderFault::DroppedThenReset] {
         market.sim.fault_next_order(venue, fault);
         let order = trader.outcome(market.crossing(), Unsent);
@@ -150,17 +151,35 @@ fn an_unknown_order_that_another_program_cancels_is_found_with_its_fills(venue: 
     trader.until(&lost, Unsent);
 }
 
-fn an_order_that_queries_show_very_late_is_still_found_and_cancelled(venue: Venue) {
-    let market = Market::new(venue);
-    market.cut_stream();
-    let mut trader = market.trader(BRISK);
+/// Places an order that the venue takes and then denies, and asks for its cancel.
+fn place_a_denied_order(market: &Market, trader: &mut Trader) -> OrderId {
     let (status, denial) =
         market.pick((400, r#"{"code":-2013}"#), (404, r#"{"error":{"name":"order_not_found"}}"#));
-    market.sim.script(venue, "GET", market.query_path(), 1000, RestFault::reply(status, &[], denial));
-    market.sim.script(venue, "GET", "/api/v3/allOrders", 1000, RestFault::reply(200, &[], "[]"));
-    market.sim.fault_next_order(venue, OrderFault::ExecutedThenError);
+    market.sim.script(market.venue, "GET", market.query_path(), 1000, RestFault::reply(status, &[], denial));
+    market.sim.script(market.venue, "GET", "/api/v3/allOrders", 1000, RestFault::reply(200, &[], "[]"));
+    market.sim.fault_next_order(market.venue, OrderFault::ExecutedThenError);
     let id = trader.outcome(market.resting(), Unknown).id;
     trader.cancel(&id);
+    id
+}
+
+fn without_the_stream_denials_are_not_believed_so_soon(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    let mut trader = market.trader("settle_after = \"2s\"");
+    let id = place_a_denied_order(&market, &mut trader);
+    let is_query = |call: &&sim::RequestRecord| call.method == "GET" && call.path == market.query_path();
+    eventually("seven denials", || market.sim.requests(venue).iter().filter(is_query).count() >= 7);
+    market.sim.clear_scripts(venue);
+    trader.until(&id, Cancelled);
+    assert_eq!(trader.states(&id), [Unknown, Open, Cancelled]);
+}
+
+fn an_order_that_queries_show_very_late_is_still_found_and_cancelled(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.listening(BRISK);
+    market.sim.mute_sockets(venue, Sockets::Private);
+    let id = place_a_denied_order(&market, &mut trader);
     trader.until(&id, Unsent);
     market.fill(&id, Some(dec!(0.0004)));
     market.sim.clear_scripts(venue);

@@ -80,3 +80,19 @@ fn the_grid_runs_as_a_dry_run(venue: Venue) {
     eventually("it buys again", || grid.stdout().lines().any(is_buying));
     assert_eq!((market.calls("POST"), market.held().len()), (0, 0));
 }
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs Python"]
+fn closing_the_terminal_stops_it_in_order() {
+    let market = market(Venue::Upbit, |market| market.settings("credentials.main.cancel_on_exit = true"));
+    let mut command = std::process::Command::new(std::env::var("MOORLINE_PYTHON").unwrap());
+    command
+        .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
+        .arg(example("grid"))
+        .arg("moorline.toml");
+    let mut terminal = Process::start(command.current_dir(market.folder()));
+    until_said(&terminal, "is open", 3);
+    terminal.kill();
+    eventually("its orders are cancelled", || market.open() == 0);
+}

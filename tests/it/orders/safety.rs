@@ -177,3 +177,19 @@ fn cancel_on_exit_cancels_when_a_strategy_fails_for_good(venue: Venue) {
     eventually("the order is cancelled", || market.open() == 0);
     assert!(!running.actors().contains(&"strategy/scripted".to_owned()));
 }
+
+#[test]
+fn a_market_order_into_an_empty_book_does_not_pass_a_cap_as_worthless() {
+    let market = Market::new(Venue::Binance);
+    let mut trader = market.trader("credentials.main.max_period_value = { USDT = '100' }");
+    let empty = r#"[{"symbol":"BTCUSDT","bidPrice":"0","bidQty":"0","askPrice":"0","askQty":"0"}]"#;
+    market.sim.script(
+        Venue::Binance,
+        "GET",
+        "/api/v3/ticker/bookTicker",
+        1,
+        RestFault::reply(200, &[], empty),
+    );
+    let refusal = trader.refusal(NewOrder::market(Buy, "BTCUSDT", Decimal::ONE));
+    assert!(refusal.to_string().contains("is the book empty"), "{refusal}");
+}

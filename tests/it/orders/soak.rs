@@ -178,7 +178,7 @@ impl Audit {
 
 fn disturb(venue: Venue) -> Market {
     let market = Market { rig: Rig::new(Sim::builder().quiet().seed(SEED)), venue };
-    let settings = market.roomy() + "timeout = \"3s\"\nsettle_after = \"2s\"\n";
+    let settings = market.roomy() + "timeout = \"3s\"\nsettle_after = \"1s\"\n";
     for limit in market.pick(&["orders_day", "raw_requests"][..], &[]) {
         market.sim.set_limit(venue, limit, 1_000_000, secs(86_400)).unwrap();
     }

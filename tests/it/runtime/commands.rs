@@ -62,8 +62,9 @@ fn a_halt_that_reaches_no_running_process_says_so() {
     std::fs::write(rig.folder().join("other.toml"), "state_dir = 'elsewhere'").unwrap();
     let warns = |arguments| {
         let mut halt = rig.command(arguments);
-        assert_eq!(halt.wait(), Some(0));
-        halt.stderr().contains("no process is running")
+        let (code, warns) = (halt.wait(), halt.stderr().contains("no process is running"));
+        assert_eq!(code, Some(if warns { 3 } else { 0 }));
+        warns
     };
     assert!(warns("halt -c other.toml"));
     assert!(!warns("halt"));

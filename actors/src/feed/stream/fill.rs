@@ -15,7 +15,7 @@ use crate::topic::Channel;
 pub(in crate::feed) const FILL_WITHIN: Duration = Duration::from_secs(10);
 const FRUITLESS_FETCHES: u32 = 4;
 /// A fetch that fails is tried again each second for as long as a hole can be filled, and then ever more slowly.
-const AFTER_FAILURES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+pub(super) const AFTER_FAILURES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 const PROMPT_RETRIES: u32 = 10;
 /// A socket that is ahead of its twin opens a hole, which the twin closes for free within this time.
 const TWIN_WITHIN: Duration = Duration::from_millis(50);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use smallvec::SmallVec;
 
+use self::fill::AFTER_FAILURES;
 pub(super) use self::fill::FILL_WITHIN;
 use super::candles::Candles;
 use super::depth::Depth;
@@ -299,6 +300,10 @@ impl Stream {
             if self.fruitless > 0 && !self.awaits_deeper() {
                 self.fruitless = 0;
             }
+        }
+        if hole && self.hole_since.is_none() && self.failures > 0 {
+            // A new hole has its own time to be filled in.
+            (self.failures, self.fetch_at) = (0, self.fetch_at.min(now + AFTER_FAILURES.0));
         }
         let showing = hole && now >= *self.hole_since.get_or_insert(now) + HOLE_SHOWS_AFTER;
         let depth = if let Assembly::Depth(depth) = &self.assembly { Some(depth) } else { None };

@@ -31,7 +31,7 @@ fn custom(cx: &mut Context) {
 }
 
 fn simulator() -> Result<(), SimError> {
-    use moorline_sim::{Sim, Sockets, Venue, WindowModel};
+    use moorline::sim::{Sim, Sockets, Venue, WindowModel};
     use std::time::Duration;
 
     let sim = Sim::builder()
