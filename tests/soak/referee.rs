@@ -1,6 +1,6 @@
 //! Watches the simulator's score, and excuses only the refusals that the storm has forced.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use moorline::sim::{Score, Sim, Venue};
@@ -21,12 +21,21 @@ pub enum Excuse {
 pub struct Referee {
     seen: HashMap<Venue, Score>,
     excuses: HashMap<Venue, Excuse>,
+    /// Exchanges whose forced pause has yet to meet a request, and when one last did.
+    unmet: HashSet<Venue>,
+    last_met: Option<Instant>,
     faults: Faults,
 }
 
 impl Referee {
     pub fn excuse(&mut self, venue: Venue, excuse: Excuse) {
         self.excuses.insert(venue, excuse);
+        self.unmet.extend(Some(venue).filter(|venue| !Venue::BROKERS.contains(venue)));
+    }
+
+    /// Whether every process has had the time to learn of each pause at an exchange.
+    pub fn has_news_spread(&self) -> bool {
+        self.unmet.is_empty() && self.last_met.is_none_or(|met| met.elapsed() >= 3 * GRACE)
     }
 
     pub fn is_excused(&self, venue: Venue) -> bool {
@@ -52,6 +61,9 @@ impl Referee {
                     recent.map(|call| (call.venue_time % 60_000, call.status, &call.path, &call.code));
                 note(format_args!("FAULT {venue:?}: {what}, after {:?}", Vec::from_iter(recent)));
                 self.faults.push(format!("{venue:?}: {what} at {:.3}", jiff::Timestamp::now()));
+            }
+            if (refused || !self.is_excused(venue)) && self.unmet.remove(&venue) {
+                self.last_met = Some(Instant::now());
             }
             match self.excuses.get(&venue) {
                 Some(Excuse::Armed(pause)) if refused => {

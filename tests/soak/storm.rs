@@ -22,6 +22,8 @@ const BETWEEN_GUSTS: Duration = ms(1500);
 const TOKEN_DEATHS: u32 = 2;
 /// On average. For 80 s after each, the processes keep to shares so small that little else is tested.
 const BETWEEN_REDIS_RESTARTS: Duration = secs(200);
+/// For each kind. A pause cuts the allowance for a quarter of an hour there, and more would leave next to none.
+const BETWEEN_BINANCE_PAUSES: Duration = secs(600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Gust {
@@ -59,9 +61,7 @@ pub struct Storm<'a> {
     /// Gusts that last, and when each ends.
     lasting: Vec<(Gust, Instant)>,
     next: Instant,
-    /// Until then, processes and Redis are left alone, so that news of a pause reaches everyone.
-    news_until: Instant,
-    /// From then on they have all been running and connected for a moment.
+    /// From then on the processes and Redis have all been running and connected for a moment.
     steady_from: Instant,
     began: Instant,
     faults: Faults,
@@ -94,7 +94,6 @@ impl<'a> Storm<'a> {
             played: HashMap::new(),
             lasting: Vec::new(),
             next: now + secs(3),
-            news_until: now,
             steady_from: now,
             began: now,
             faults: Vec::new(),
@@ -128,6 +127,9 @@ impl<'a> Storm<'a> {
             _ if self.deck.contains(gust) => false,
             (_, 0) => true,
             (Gust::At(_, Trouble::TokenDeath), deaths) => deaths < TOKEN_DEATHS && left > secs(300),
+            (Gust::At(Venue::Binance, Trouble::Throttle | Trouble::Ban), pauses) => {
+                self.began.elapsed() > BETWEEN_BINANCE_PAUSES * pauses
+            }
             (Gust::RedisRestart, restarts) => self.began.elapsed() > BETWEEN_REDIS_RESTARTS * restarts,
             _ => true,
         });
@@ -166,7 +168,7 @@ impl<'a> Storm<'a> {
                 !referee.is_excused(venue) && (Venue::BROKERS.contains(&venue) || now >= self.steady_from)
             }
             Gust::At(..) => true,
-            _ => now >= self.news_until,
+            _ => referee.has_news_spread(),
         };
         is_ready && !self.lasting.iter().any(|(other, _)| target(*other) == target(gust))
     }
@@ -225,9 +227,6 @@ impl<'a> Storm<'a> {
                 } else {
                     referee.excuse(venue, Excuse::Armed(length));
                     sim.force_throttle(venue, length);
-                }
-                if !Venue::BROKERS.contains(&venue) {
-                    self.news_until = Instant::now() + 3 * GRACE;
                 }
             }
             Trouble::TokenDeath => sim.kill_tokens(venue),

@@ -48,10 +48,11 @@ impl Past {
         let waits = self.minute.iter().skip(1).map(|(_, sample)| sample.longest_wait_seconds);
         limit.longest_wait_seconds = waits.fold(0.0, f64::max);
 
-        self.hour.push_back((now.as_second(), limit.used));
-        if self.hour.len() > CHART_SECONDS as usize {
+        if self.hour.len() == CHART_SECONDS as usize {
             self.hour.pop_front();
         }
+        self.hour.reserve_exact(CHART_SECONDS as usize - self.hour.len());
+        self.hour.push_back((now.as_second(), limit.used));
     }
 }
 

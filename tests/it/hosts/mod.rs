@@ -214,3 +214,26 @@ fn a_password_and_tls_work_and_a_wrong_one_stops_the_start_without_showing_it() 
         assert!(error.contains("check [shared]") && !error.contains("hunter"), "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn another_hosts_ban_is_obeyed_by_a_start_without_redis() {
+    let rig = rig();
+    let mut redis = Redis::start(&rig, free_port(), "");
+    let start = |host, table: &str| Runtime::new(settings(&rig, host, table)).start().unwrap();
+    let ask = |running: &Running| running.client("test").0.request("upbit", ticker(0)).wait();
+    let [told, other] = ["a", "b"].map(|host| start(host, &redis.table()));
+    for running in [&told, &other] {
+        running.client("test").0.instrument("upbit", "KRW-BTC").wait().unwrap();
+    }
+    rig.sim.force_ban(Venue::Upbit, secs(600));
+    assert!(matches!(ask(&told), Err(CallError::Throttled { .. })));
+    std::thread::sleep(ms(500));
+    assert!(matches!(ask(&other), Err(CallError::NotSent(_))));
+    std::thread::sleep(ms(500));
+
+    redis.server.kill();
+    other.stop();
+    assert!(matches!(ask(&start("b", &redis.table())), Err(CallError::NotSent(_))));
+    assert_eq!(rig.sim.score(Venue::Upbit).banned, 1);
+}

@@ -43,7 +43,13 @@ impl Limiter {
                 counter.receive(award);
             }
         }
+        let paused = self.pauses.in_force(now).count();
         settlement.pauses.iter().for_each(|(key, pause)| self.pauses.merge(key, *pause));
+        if settlement.remote && self.pauses.in_force(now).count() > paused {
+            // Another host's pause must be on this one's disk too, for a start while the store is down.
+            self.store.durable = true;
+            self.claim_by(now);
+        }
         if !self.announced_is_new {
             self.adopt(settlement.announced, now);
         }
