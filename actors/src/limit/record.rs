@@ -20,6 +20,10 @@ use crate::venue::Announced;
 const PLACE_KEPT: Duration = Duration::from_millis(300);
 /// Longer windows are not sat out after the store has lost its data: by now every living process has written back.
 const LONGEST_CAUTION: Duration = Duration::from_secs(80);
+/// Dead processes share one entry after this long, or a day's limit would keep one for each command of the day.
+/// One that comes back after all has its holds counted twice, which errs on the safe side.
+const POOLED_AFTER: Duration = Duration::from_secs(300);
+const POOL: &str = "(gone)";
 /// Ended holds are kept this long, to explain the headers of replies that were on their way.
 pub(super) const HINDSIGHT: Duration = Duration::from_secs(2);
 
@@ -48,6 +52,35 @@ impl Record {
         let Some(named) = name.map(|name| format!("ip:{name}")) else { return };
         swap(&mut self.pauses, &named);
         self.processes.values_mut().for_each(|process| swap(&mut process.counters, &named));
+    }
+
+    /// Buries the processes that have died, and keeps of the dead only what still counts.
+    fn clear_away(&mut self, is_alive: &dyn Fn(&str) -> bool, now: Time) {
+        for (_, process) in
+            self.processes.iter_mut().filter(|(name, process)| !process.gone && !is_alive(name))
+        {
+            process.gone = true;
+            process.counters.values_mut().for_each(|usage| usage.bury(now));
+        }
+        let mut pool = Process { gone: true, ..Process::default() };
+        let is_old = |name: &String, process: &mut Process| {
+            name == POOL || (process.gone && now >= process.seen + POOLED_AFTER)
+        };
+        for (key, usage) in self.processes.extract_if(.., is_old).flat_map(|(_, process)| process.counters) {
+            pool.counters.entry(key).or_default().absorb(usage, now);
+        }
+        self.processes.insert(POOL.to_owned(), pool);
+        self.processes.retain(|_, process| {
+            if process.gone {
+                process.counters.retain(|_, usage| {
+                    usage.holds.forget_before(now - HINDSIGHT);
+                    !usage.holds.is_empty()
+                        || usage.outside.is_some_and(|(until, _)| until > now)
+                        || usage.cut.is_some_and(|cut| !cut.is_over(now))
+                });
+            }
+            !process.gone || !process.counters.is_empty()
+        });
     }
 }
 
@@ -98,6 +131,14 @@ impl Usage {
     pub fn footprint(&self, at: Time) -> u64 {
         let unsettled = if at < self.lapses { self.open + self.credit } else { self.credit.min(self.share) };
         self.share.max(self.holds.total(at) + unsettled)
+    }
+
+    /// Adds what is left of a buried process.
+    fn absorb(&mut self, other: Usage, now: Time) {
+        other.holds.after(now - HINDSIGHT).for_each(|(until, cost)| self.holds.add(until, cost));
+        let outside = [self.outside, other.outside].into_iter().flatten().filter(|(until, _)| *until > now);
+        self.outside = outside.reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)));
+        self.cut = [self.cut, other.cut].into_iter().flatten().reduce(Cut::deeper);
     }
 
     /// The process is dead. Whatever it could have spent unrecorded now counts as spent.
@@ -167,21 +208,7 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
     record.emptied = record.emptied.max(store.viewpoint.emptied);
     // Counters that this process no longer has, after the venue changed its limits, go with its old entry.
     record.processes.remove(store.process);
-    record.processes.retain(|name, process| {
-        if !process.gone && !(store.is_alive)(name) {
-            process.gone = true;
-            process.counters.values_mut().for_each(|usage| usage.bury(now));
-        }
-        if process.gone {
-            process.counters.retain(|_, usage| {
-                usage.holds.forget_before(now - HINDSIGHT);
-                !usage.holds.is_empty()
-                    || usage.outside.is_some_and(|(until, _)| until > now)
-                    || usage.cut.is_some_and(|cut| !cut.is_over(now))
-            });
-        }
-        !process.gone || !process.counters.is_empty()
-    });
+    record.clear_away(store.is_alive, now);
     for (key, pause) in &claim.pauses {
         let kept = record.pauses.entry(key.clone()).or_insert(*pause);
         *kept = kept.merge(*pause);
@@ -259,4 +286,44 @@ fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usa
     let (credit, spare) = (usage.credit - bid.usage.credit, usage.spare - bid.usage.spare);
     let award = Award { credit, spare, share: usage.share, peers };
     (usage, award)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_each_minute_keeps_the_record_small_and_the_days_spend_whole() {
+        let (minute, mut text) = (Duration::from_secs(60), None);
+        for earlier in 0..1000 {
+            let mut usage = Usage::default();
+            usage.holds.add(Time(0) + 1440 * minute, 1);
+            let (key, wanted, most) = ("orders".into(), 0, 100_000);
+            let bid = Bid {
+                key,
+                usage,
+                wanted,
+                ceiling: most,
+                wanted_share: 0,
+                wanted_spare: 0,
+                allowance: most,
+                max: most,
+            };
+            let claim = Claim {
+                bids: vec![bid],
+                pauses: BTreeMap::new(),
+                announced: None,
+                durable: false,
+                leaving: true,
+            };
+            let (record, now, process) = (text.as_deref(), Time(0) + earlier * minute, &earlier.to_string());
+            let store =
+                Transaction { record, now, process, is_alive: &|_| false, viewpoint: Default::default() };
+            let (changed, settlement) = exchange(&claim, &store).unwrap();
+            let peers = &settlement.awards["orders"].peers;
+            assert_eq!(peers.iter().map(|peer| peer.footprint(now)).sum::<u64>(), u64::from(earlier));
+            assert!(peers.len() <= 5, "{changed}");
+            text = Some(changed);
+        }
+    }
 }
