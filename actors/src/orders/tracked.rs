@@ -141,6 +141,8 @@ pub(super) struct Tracked {
     pub confirmed: bool,
     /// Until then, "no such order" proves nothing.
     pub doubt_until: Time,
+    /// For an unheard order that has been denied past that: until when it is asked for all the same.
+    patient_until: Time,
     /// How often, and since when, that has been the venue's only answer.
     denials: u32,
     denied_since: Option<Time>,
@@ -177,6 +179,7 @@ impl Tracked {
             end_acknowledged: false,
             confirmed: false,
             doubt_until: Time(0),
+            patient_until: Time(0),
             denials: 0,
             denied_since: None,
             query: Errand::default(),
@@ -235,7 +238,7 @@ impl Tracked {
             id: self.saved.venue_id.clone(),
             client_id: self.id.to_string(),
             intent,
-            conclusive: now >= self.doubt_until && !self.is_final(),
+            conclusive: now >= self.doubt_until.max(self.patient_until) && !self.is_final(),
         }
     }
 
@@ -306,9 +309,12 @@ impl Tracked {
         self.confirmed |= absent;
         if absent && self.saved.venue_id.is_none() && !self.is_final() {
             // With queries as the only witness, a venue in trouble could have us place it a second time.
-            if self.unheard && asked < self.doubt_until + settle_after.saturating_mul(LAST_WORD - 1) {
-                self.query.tries = 0;
-                return self.query.by(now + settle_after);
+            let patient_until = self.doubt_until + settle_after.saturating_mul(LAST_WORD - 1);
+            if self.unheard && asked < patient_until {
+                (self.patient_until, self.query.tries) = (patient_until, 0);
+                return self
+                    .query
+                    .by((now + (asked - self.doubt_until).max(settle_after)).min(patient_until));
             }
             self.failed(NotSent::NeverArrived.into(), Duration::ZERO, now);
         }

@@ -170,6 +170,8 @@ fn without_the_stream_denials_are_not_believed_so_soon(venue: Venue) {
     let id = place_a_denied_order(&market, &mut trader);
     let is_query = |call: &&sim::RequestRecord| call.method == "GET" && call.path == market.query_path();
     eventually("seven denials", || market.sim.requests(venue).iter().filter(is_query).count() >= 7);
+    // Binance's dearer search is made when the settling time has passed, and not again before the verdict.
+    assert!(market.sim.requests(venue).iter().filter(|call| call.path == "/api/v3/allOrders").count() <= 3);
     market.sim.clear_scripts(venue);
     trader.until(&id, Cancelled);
     assert_eq!(trader.states(&id), [Unknown, Open, Cancelled]);

@@ -39,9 +39,12 @@ struct Bot {
     plan: Arc<Plan>,
     rng: StdRng,
     unfinished: HashSet<OrderId>,
+    /// Those that came from an earlier life as unknown. Few ever arrived, and they take long to be given up.
+    inherited: HashSet<OrderId>,
     /// Open orders, and for how many turns each has been.
     ages: HashMap<OrderId, u32>,
     fills: usize,
+    has_started: bool,
 }
 
 impl Bot {
@@ -65,6 +68,7 @@ impl Bot {
 impl Strategy for Bot {
     fn started(&mut self, cx: &mut Context) {
         cx.every(ms(50));
+        self.has_started = true;
     }
 
     fn on_timer(&mut self, timer: Timer, cx: &mut Context) {
@@ -74,7 +78,7 @@ impl Strategy for Bot {
                 cx.cancel(id);
             }
         }
-        while self.unfinished.len() < WINDOW
+        while self.unfinished.len() < WINDOW + self.inherited.len()
             && self.plan.left.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
         {
             let order = self.order().label(cx.name()).deadline(secs(30));
@@ -92,6 +96,11 @@ impl Strategy for Bot {
 
     fn on_order(&mut self, order: &Order, cx: &mut Context) {
         println!("@order {} {} {} {} {}", order.id, cx.name(), order.label, order.state, order.filled_size);
+        if order.state != Unknown {
+            self.inherited.remove(&order.id);
+        } else if !self.has_started {
+            self.inherited.insert(order.id.clone());
+        }
         if order.state.is_final() {
             self.unfinished.remove(&order.id);
             self.ages.remove(&order.id);
@@ -120,7 +129,8 @@ fn be_the_bot(venue: Venue, orders: usize) {
         let (plan, mut seeds) = (plan.clone(), StdRng::seed_from_u64(SEED + (orders + number) as u64));
         runtime = runtime.strategy(name, move || {
             let (plan, rng) = (plan.clone(), StdRng::from_rng(&mut seeds));
-            Bot { venue, plan, rng, unfinished: HashSet::new(), ages: HashMap::new(), fills: 0 }
+            let (unfinished, inherited, ages) = Default::default();
+            Bot { venue, plan, rng, unfinished, inherited, ages, fills: 0, has_started: false }
         });
     }
     let running = runtime.start().unwrap();
