@@ -427,7 +427,7 @@ impl Tracker {
             self.recovering.remove(&owner);
             let mut own: Vec<_> = self.orders.values_mut().filter(|tracked| is_own(tracked)).collect();
             // What is still open comes first, so that a strategy knows of it before it reacts to an end.
-            own.sort_by_key(|tracked| (tracked.is_final(), tracked.saved.placed));
+            own.sort_by_key(|tracked| (tracked.is_final(), tracked.saved.placed, tracked.id.clone()));
             let events = own.into_iter().flat_map(|tracked| {
                 tracked.untell();
                 tracked.tell(self.venue, self.credential, true)
