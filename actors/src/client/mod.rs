@@ -80,7 +80,7 @@ enum Errand {
     Read,
     /// It is withdrawn if it still waits.
     Write,
-    /// It goes on.
+    /// It goes on: a cancel must not be lost that way.
     FirmWrite,
 }
 

@@ -34,16 +34,14 @@ impl Client {
         desks.for_each(|orders| orders.do_send(Run(Box::new(work.clone()))));
     }
 
-    /// A write goes on when its answer is dropped: a cancel must not be lost that way.
     fn ask_desk<T: Send + 'static, F: Future<Output = Result<T, CallError>> + 'static>(
         &self,
         venue: &str,
-        writes: bool,
+        errand: Errand,
         work: impl FnOnce(Rc<Desk>) -> F + Send + 'static,
     ) -> Pending<T> {
-        let (reply, pending) = Pending::new(writes);
+        let (reply, pending) = Pending::new(errand != Errand::Read);
         let sent = self.at_desk(venue, move |desk| {
-            let errand = if writes { Errand::FirmWrite } else { Errand::Read };
             answer(desk.pipeline(), errand, reply, work(desk.clone()));
         });
         sent.map_or_else(
@@ -82,13 +80,15 @@ impl Client {
     /// The answer is how many there were, once all are closed. It goes on if the answer is dropped.
     pub fn cancel_all(&self, venue: &str, symbol: Option<&str>) -> Pending<usize> {
         let symbol = symbol.map(symbol_name);
-        self.ask_desk(venue, true, move |desk| desk.cancel_all(symbol))
+        self.ask_desk(venue, Errand::FirmWrite, move |desk| desk.cancel_all(symbol))
     }
 
     /// Cancels an order that was placed elsewhere, and answers with how it ended. It goes on if the answer is dropped.
     pub fn cancel_by_venue_id(&self, venue: &str, symbol: &str, venue_id: &str) -> Pending<Order> {
         let (symbol, id) = (symbol_name(symbol), venue_id.trim().to_owned());
-        self.ask_desk(venue, true, move |desk| async move { desk.cancel_by_venue_id(symbol, id).await })
+        self.ask_desk(venue, Errand::FirmWrite, move |desk| async move {
+            desk.cancel_by_venue_id(symbol, id).await
+        })
     }
 
     /// What Moorline knows of an order that was placed in this process, or handed over to it.
@@ -96,25 +96,25 @@ impl Client {
     /// An ended order is forgotten after ten minutes, unless it is among the credential's last hundred.
     pub fn order(&self, venue: &str, id: &OrderId) -> Pending<Option<Order>> {
         let id = id.clone();
-        self.ask_desk(venue, false, move |desk| std::future::ready(Ok(desk.order(&id))))
+        self.ask_desk(venue, Errand::Read, move |desk| std::future::ready(Ok(desk.order(&id))))
     }
 
     /// Asks the venue for one order's state.
     pub fn order_by_venue_id(&self, venue: &str, symbol: &str, venue_id: &str) -> Pending<Option<Order>> {
         let (caller, symbol, id) = (self.0.caller, symbol_name(symbol), venue_id.trim().to_owned());
-        self.ask_desk(venue, false, move |desk| async move { desk.look_up(caller, symbol, id).await })
+        self.ask_desk(venue, Errand::Read, move |desk| async move { desk.look_up(caller, symbol, id).await })
     }
 
     /// Asks the venue for all of the account's open orders, on one symbol or on all.
     pub fn open_orders(&self, venue: &str, symbol: Option<&str>) -> Pending<Vec<Order>> {
         let (caller, symbol) = (self.0.caller, symbol.map(symbol_name));
-        self.ask_desk(venue, false, move |desk| async move { desk.open_orders(caller, symbol).await })
+        self.ask_desk(venue, Errand::Read, move |desk| async move { desk.open_orders(caller, symbol).await })
     }
 
     /// The account's balances, other than those that are zero.
     pub fn balances(&self, venue: &str) -> Pending<Vec<Balance>> {
         let caller = self.0.caller;
-        self.ask_desk(venue, false, move |desk| async move { desk.balances(caller).await })
+        self.ask_desk(venue, Errand::Read, move |desk| async move { desk.balances(caller).await })
     }
 
     /// Ends once this name's open orders and missed fills, from an earlier process, are among its events.
@@ -125,7 +125,7 @@ impl Client {
         for site in self.0.sites.iter() {
             for key in site.setup.keys.iter().filter(|key| key.trading || site.setup.dry_run) {
                 let (party, venue) = (self.party(), format!("{}/{}", site.setup.name, key.name));
-                recoveries.push(self.ask_desk(&venue, false, move |desk| {
+                recoveries.push(self.ask_desk(&venue, Errand::Read, move |desk| {
                     let recovered = desk.recover(party);
                     async {
                         recovered.await;

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use rust_decimal::Decimal;
 
 use super::desk::Desk;
+use super::tracker::Finding;
 use super::{NewOrder, OrderId, OrderState, Report};
 use crate::error::CallError;
 use crate::time::Time;
@@ -141,12 +142,14 @@ impl Desk {
 
     /// Finds an order: by its id if it has one, else as the only one that fits it and is not spoken for.
     /// That proves nothing once someone else has been seen to place orders just like it.
-    pub(super) async fn find(&self, id: &OrderId, search: &Search) -> Result<Option<Report>, CallError> {
+    pub(super) async fn find(&self, id: &OrderId, search: &Search) -> Result<Finding, CallError> {
         let intent = search.intent.as_ref().filter(|_| search.id.is_none() && self.matches_orders());
-        let Some((order, placed)) = intent else { return self.market.look_up(&self.rest, search).await };
+        let Some((order, placed)) = intent else {
+            return self.market.look_up(&self.rest, search).await.map(Finding::from);
+        };
         // Once it has been told as not sent, one that fits it is most likely its replacement.
         if self.order(id).is_some_and(|order| order.state.is_final()) {
-            return Ok(None);
+            return Ok(Finding::Absent);
         }
         let setup = &self.rest.pipeline.setup;
         let until = placed
@@ -155,7 +158,9 @@ impl Desk {
         let listed = setup.venue.orders_of_day(&self.rest, search.symbol, *placed).await?;
 
         let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
-        let Some(saved) = tracker.orders.get(id).map(|tracked| &tracked.saved) else { return Ok(None) };
+        let Some(saved) = tracker.orders.get(id).map(|tracked| &tracked.saved) else {
+            return Ok(Finding::Absent);
+        };
         let is_unclaimed = |report: &Report| {
             report.fits(order)
                 && tracker.identify(report).is_none()
@@ -190,14 +195,12 @@ impl Desk {
         let is_past = Timestamp::now().duration_since(*placed).unsigned_abs() > NUMBERS_LAST;
         let is_over = |report: &Report| report.state.is_final() && (report.filled.is_zero() || is_past);
         match candidates.len() {
-            0 => Ok(None),
+            0 => Ok(Finding::Absent),
             _ if sending > 0 => Err(CallError::Unknown("an order just like it awaits its reply".into())),
-            1 if unknown == 0 && !rivalled => Ok(candidates.pop_first().map(|(_, report)| report)),
+            1 if unknown == 0 && !rivalled => Ok(candidates.pop_first().map(|(_, report)| report).into()),
             _ => {
-                if search.conclusive && candidates.values().all(is_over) {
-                    self.tracker.borrow_mut().handle_moot(id);
-                }
-                Err(CallError::Ambiguous(candidates.into_keys().collect()))
+                let are_over = search.conclusive && candidates.values().all(is_over);
+                Ok(Finding::Ambiguous { candidates: candidates.into_keys().collect(), are_over })
             }
         }
     }

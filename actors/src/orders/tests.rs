@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rust_decimal::Decimal;
 
 use super::tracked::Saved;
-use super::tracker::{Step, Tracker};
+use super::tracker::{Finding, Step, Tracker};
 use super::{Execution, NewOrder, Order, OrderId, OrderState, Report};
 use crate::error::{CallError, NotSent};
 use crate::event::{Event, Side};
@@ -146,6 +146,14 @@ impl World {
         }
     }
 
+    /// Places an order that arrives at once. The tracker is not told so.
+    fn open_one(&mut self) -> (OrderId, Report) {
+        self.place(0);
+        let id = self.placed_by.keys().next_back().unwrap().clone();
+        self.arrive(id.clone(), false);
+        (id.clone(), self.truth(&id).unwrap())
+    }
+
     fn trade(&mut self) {
         let Some(id) = self.held.keys().choose(&mut self.rng).cloned() else { return };
         let Some(mut report) = self.truth(&id).filter(|report| !report.state.is_final()) else { return };
@@ -180,7 +188,7 @@ impl World {
             Step::Forget { id, .. } => self.unsynced.push((id, None)),
             Step::Withdraw(_) => {}
             Step::Query { id, asked, .. } => {
-                let result = if answered { Ok(self.visible(&id)) } else { Err(lost()) };
+                let result = if answered { Ok(self.visible(&id).into()) } else { Err(lost()) };
                 self.send(move |tracker, now| tracker.handle_queried(&id, result, asked, now));
             }
             Step::Cancel { id, .. } => {
@@ -345,12 +353,10 @@ fn every_order_and_fill_is_told_exactly_whatever_is_lost_late_or_repeated() {
 #[test]
 fn a_burst_of_fills_is_journaled_in_batches_and_at_its_end() {
     let mut world = World::new(0);
-    world.place(0);
-    let id = world.placed_by.keys().next().unwrap().clone();
-    world.arrive(id.clone(), false);
+    let (id, open) = world.open_one();
     let (one, time) = (Decimal::ONE, Timestamp::UNIX_EPOCH);
     let fills = (0..5050).map(|id| Execution { id: id.to_string(), price: one, size: one, fee: None, time });
-    let report = Report { filled: 5050.into(), fills: fills.collect(), ..world.truth(&id).unwrap() };
+    let report = Report { filled: 5050.into(), fills: fills.collect(), ..open };
     let (mut tracker, now) = (world.tracker, world.now);
     tracker.handle_placed(&id, Ok(report), now);
     for step in tracker.poll(now) {
@@ -367,10 +373,7 @@ fn a_burst_of_fills_is_journaled_in_batches_and_at_its_end() {
 #[test]
 fn a_share_of_a_total_that_was_told_just_before_a_crash_comes_again_under_the_same_id() {
     let mut world = World::new(0);
-    world.place(0);
-    let (id, now) = (world.placed_by.keys().next().unwrap().clone(), world.now);
-    world.arrive(id.clone(), false);
-    let open = world.truth(&id).unwrap();
+    let ((id, open), now) = (world.open_one(), world.now);
     // Gives the entry that was saved, and the fills that were told once it had been.
     let hear_total = |tracker: &mut Tracker, size: Decimal| {
         let total =
@@ -446,10 +449,7 @@ fn ended_orders_are_forgotten_in_time_but_not_a_brokers_numbers_or_one_that_may_
 #[test]
 fn an_outage_between_denials_does_not_make_an_open_order_forgotten() {
     let mut world = World::new(0);
-    world.place(0);
-    let (id, start) = (world.placed_by.keys().next().unwrap().clone(), world.now);
-    world.arrive(id.clone(), false);
-    let open = world.truth(&id).unwrap();
+    let ((id, open), start) = (world.open_one(), world.now);
     let mut tracker = world.tracker;
     tracker.handle_placed(&id, Ok(open), start);
     let mut answer = |second, result| {
@@ -457,7 +457,25 @@ fn an_outage_between_denials_does_not_make_an_open_order_forgotten() {
         tracker.handle_queried(&id, result, now, now);
         tracker.order(&id).unwrap().state
     };
-    let states = [(0, Ok(None)), (200, Err(lost())), (201, Ok(None)), (203, Ok(None)), (301, Ok(None))]
+    let denied = || Ok(Finding::Absent);
+    let states = [(0, denied()), (200, Err(lost())), (201, denied()), (203, denied()), (301, denied())]
         .map(|(second, result)| answer(second, result));
     assert_eq!((&states[..4], states[4]), (&[OrderState::Open; 4][..], OrderState::Cancelled));
+}
+
+#[test]
+fn a_fill_that_the_stream_brings_again_after_a_crash_is_marked() {
+    let mut world = World::new(0);
+    let (id, _) = world.open_one();
+    world.trade();
+    world.kill();
+    let (report, now) = (world.truth(&id).unwrap(), world.now);
+    let mut tracker = world.tracker;
+    // The query trails, so the recovery ends without the fill.
+    tracker.handle_queried(&id, Ok(Finding::Found(world.held[&id][0].1.clone())), now, now);
+    assert!(tracker.poll(now).iter().any(|step| matches!(step, Step::Replay { owner: 0, .. })));
+    tracker.handle_report(report, now);
+    let told = |step| if let Step::Tell { events, .. } = step { events } else { Vec::new() };
+    let events: Vec<_> = tracker.poll(now).into_iter().flat_map(told).collect();
+    assert!(matches!(&events[0], Event::Fill(fill) if fill.replayed), "{events:?}");
 }

@@ -69,13 +69,13 @@ impl Saved {
 
 /// A question that is asked again, ever more slowly, until it is dropped.
 #[derive(Debug, Default)]
-pub(super) struct Errand {
+pub(super) struct Retry {
     due: Option<Time>,
     out: bool,
     tries: u32,
 }
 
-impl Errand {
+impl Retry {
     pub fn by(&mut self, time: Time) {
         self.due = Some(self.due.map_or(time, |due| due.min(time)));
     }
@@ -114,8 +114,6 @@ pub(super) struct Tracked {
     pub unadmitted: bool,
     /// Whether the stream may have missed its arrival.
     pub unheard: bool,
-    /// Whether nothing more can come of the orders that it cannot be told from.
-    pub is_moot: bool,
     /// Whether the stream broke or came up while the venue had yet to name it.
     pub unswept: bool,
     /// `None` until anything is known.
@@ -125,9 +123,8 @@ pub(super) struct Tracked {
     /// The ids of `fills`, and the sum of their sizes.
     fill_ids: HashSet<String>,
     filled: Decimal,
-    /// For an order from a dead process, the fills that this one has heard on its own stream. Any other may have
-    /// been told before, however late a trailing query brings it.
-    pub heard_live: Option<BTreeSet<String>>,
+    /// Whether it is from a dead process. That may have told any of its fills, however late we hear of one.
+    pub inherited: bool,
     /// The most that any report has said was filled, and the final state that one has given.
     reported_filled: Decimal,
     reported_end: Option<OrderState>,
@@ -146,8 +143,8 @@ pub(super) struct Tracked {
     /// How often, and since when, that has been the venue's only answer.
     denials: u32,
     denied_since: Option<Time>,
-    pub query: Errand,
-    pub cancel: Errand,
+    pub query: Retry,
+    pub cancel: Retry,
     /// Whether a cancel was ever asked for. It still holds if an order that we had given up on turns up.
     pub unwanted: bool,
 }
@@ -164,14 +161,13 @@ impl Tracked {
             held: false,
             unadmitted: false,
             unheard: false,
-            is_moot: false,
             unswept: false,
             state: None,
             error: None,
             fills: Vec::new(),
             fill_ids: HashSet::new(),
             filled: Decimal::ZERO,
-            heard_live: None,
+            inherited: false,
             reported_filled: Decimal::ZERO,
             reported_end: None,
             told_fills: 0,
@@ -182,8 +178,8 @@ impl Tracked {
             patient_until: Time(0),
             denials: 0,
             denied_since: None,
-            query: Errand::default(),
-            cancel: Errand::default(),
+            query: Retry::default(),
+            cancel: Retry::default(),
             unwanted: false,
         }
     }
@@ -334,13 +330,13 @@ impl Tracked {
     }
 
     /// A query has found orders that it cannot be told from. Its owner hears of that once, and of its end.
-    pub fn ambiguous(&mut self, error: CallError) {
-        let is_news = self.is_moot || !matches!(self.error, Some(CallError::Ambiguous(_)));
+    pub fn ambiguous(&mut self, candidates: Vec<String>, are_over: bool) {
+        let is_news = are_over || !matches!(self.error, Some(CallError::Ambiguous(_)));
         if self.saved.venue_id.is_none() && is_news {
-            let state = if self.is_moot { OrderState::Cancelled } else { OrderState::Unknown };
-            (self.state, self.error, self.told) = (Some(state), Some(error), None);
+            let state = if are_over { OrderState::Cancelled } else { OrderState::Unknown };
+            (self.state, self.error, self.told) = (Some(state), Some(CallError::Ambiguous(candidates)), None);
             (self.confirmed, self.saved.rivalled) = (true, true);
-            self.cancel.due.take_if(|_| self.is_moot);
+            self.cancel.due.take_if(|_| are_over);
         }
     }
 
@@ -394,7 +390,7 @@ impl Tracked {
             size: fill.size,
             fee: fill.fee.clone(),
             time: fill.time,
-            replayed: replayed || self.heard_live.as_ref().is_some_and(|live| !live.contains(&fill.id)),
+            replayed: replayed || self.inherited,
         };
         let mut events: Vec<_> = untold.map(|untold| Event::Fill(Arc::new(fill(untold)))).collect();
         self.told_fills = self.fills.len();

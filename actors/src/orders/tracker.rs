@@ -64,6 +64,23 @@ pub(super) enum Step {
     },
 }
 
+/// What a query has shown of an order.
+pub(super) enum Finding {
+    Found(Report),
+    Absent,
+    /// It could be any of these, or none. `are_over` says that nothing more can come of them.
+    Ambiguous {
+        candidates: Vec<String>,
+        are_over: bool,
+    },
+}
+
+impl From<Option<Report>> for Finding {
+    fn from(report: Option<Report>) -> Finding {
+        report.map_or(Finding::Absent, Finding::Found)
+    }
+}
+
 pub(super) struct Tracker {
     venue: &'static str,
     credential: &'static str,
@@ -74,7 +91,7 @@ pub(super) struct Tracker {
     /// Whether those entries outlast their orders, until [`Tracker::forget_numbers`]. Without client ids,
     /// nothing else shows that a listed order is spoken for.
     pub keeps_numbers: bool,
-    /// Orders whose owner has not acknowledged their end, and those with an errand.
+    /// Orders whose owner has not acknowledged their end, and those with a query or a cancel to come.
     current: BTreeSet<OrderId>,
     busy: BTreeSet<OrderId>,
     /// How many of the current ones are each owner's.
@@ -229,11 +246,6 @@ impl Tracker {
         Some(entry(id, &tracked.saved, true))
     }
 
-    /// The orders that this one cannot be told from have all ended.
-    pub fn handle_moot(&mut self, id: &OrderId) {
-        self.orders.get_mut(id).into_iter().for_each(|tracked| tracked.is_moot = true);
-    }
-
     pub fn handle_placed(&mut self, id: &OrderId, result: Result<Report, CallError>, now: Time) {
         let settle_after = self.settle_after;
         self.with(id, |tracked| {
@@ -261,19 +273,14 @@ impl Tracker {
     pub fn handle_report(&mut self, report: Report, now: Time) -> Option<usize> {
         let id = self.identify(&report)?;
         let owner = self.orders.get(&id)?.owner;
-        self.with(&id, |tracked| {
-            if let Some(live) = &mut tracked.heard_live {
-                live.extend(report.fills.iter().map(|fill| fill.id.clone()));
-            }
-            tracked.apply(report, now);
-        });
+        self.with(&id, |tracked| tracked.apply(report, now));
         Some(owner)
     }
 
     pub fn handle_queried(
         &mut self,
         id: &OrderId,
-        result: Result<Option<Report>, CallError>,
+        result: Result<Finding, CallError>,
         asked: Time,
         now: Time,
     ) {
@@ -283,16 +290,16 @@ impl Tracker {
                 .as_deref()
                 .is_none_or(|named| named == id.as_str() || !OrderId::looks_like_ours(named))
         };
-        let (result, settle_after) = (result.map(|found| found.filter(is_this_order)), self.settle_after);
+        let settle_after = self.settle_after;
         self.with(id, |tracked| {
             tracked.query.returned();
             match result {
-                Ok(Some(report)) => {
+                Ok(Finding::Found(report)) if is_this_order(&report) => {
                     tracked.apply(report, now);
                     tracked.found(now);
                 }
-                Err(error @ CallError::Ambiguous(_)) => {
-                    tracked.ambiguous(error);
+                Ok(Finding::Ambiguous { candidates, are_over }) => {
+                    tracked.ambiguous(candidates, are_over);
                     tracked.not_found(false, asked, settle_after, now);
                 }
                 other => tracked.not_found(other.is_ok(), asked, settle_after, now),
@@ -397,8 +404,7 @@ impl Tracker {
             let doubt_until = saved.sent_by.min(now) + self.settle_after;
             self.orders.insert(id.clone(), Tracked::new(id.clone(), owner, saved));
             self.with(&id, |tracked| {
-                (tracked.doubt_until, tracked.heard_live) = (doubt_until, Some(BTreeSet::new()));
-                tracked.unheard = true;
+                (tracked.doubt_until, tracked.inherited, tracked.unheard) = (doubt_until, true, true);
                 tracked.query.by(now);
             });
         }
