@@ -10,7 +10,6 @@
 //! does the same by messages, through [`port`].
 //!
 //! The cargo features `cli`, `sim`, `dashboard`, `gateway` and `redis` are on by default, and each can be left out.
-#![forbid(unsafe_code)]
 
 mod access;
 #[cfg(feature = "dashboard")]

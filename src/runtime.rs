@@ -120,7 +120,8 @@ impl Runtime {
         })
     }
 
-    /// Runs until Ctrl-C or SIGTERM, and then stops in order. It logs to standard error unless a subscriber is set.
+    /// Runs until Ctrl-C, SIGTERM or a hangup, and then stops in order. It logs to standard error unless a
+    /// subscriber is set.
     ///
     /// It blocks. Inside an async runtime, use [`start`](Self::start) and [`Running::until_stopped`].
     pub fn run(self) -> Result<(), Error> {
@@ -194,7 +195,7 @@ impl Running {
         self.hub.crash(actor)
     }
 
-    /// Waits for Ctrl-C, SIGTERM or a strategy's `shut_down`, and then stops in order.
+    /// Waits for Ctrl-C, SIGTERM, a hangup or a strategy's `shut_down`, and then stops in order.
     pub async fn until_stopped(self) -> Result<(), Error> {
         self.stop_after(Signals::listen()?).await
     }

@@ -8,14 +8,23 @@ use crate::error::Error;
 /// Signals that come after this is made are kept until they are awaited.
 pub(crate) struct Signals(SelectAll<BoxStream<'static, ()>>);
 
+/// Whether the program was started to outlive its terminal, as by `nohup`. Listening would undo that.
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "neither std nor tokio reads a signal's action")]
+fn ignores_hangups() -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only writes to this one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 #[cfg(unix)]
 fn sources() -> std::io::Result<Vec<BoxStream<'static, ()>>> {
-    use std::io::{IsTerminal, stderr, stdout};
-
     use tokio::signal::unix::{SignalKind, signal};
 
-    // Listening for a hangup would undo `nohup`, which takes both outputs off the terminal.
-    let hangup = (stdout().is_terminal() || stderr().is_terminal()).then_some(SignalKind::hangup());
+    let hangup = (!ignores_hangups()).then_some(SignalKind::hangup());
     let listen = |kind| signal(kind).map(|mut signal| poll_fn(move |cx| signal.poll_recv(cx)).boxed());
     [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup).map(listen).collect()
 }

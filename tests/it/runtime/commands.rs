@@ -143,9 +143,13 @@ fn the_plain_actor_and_the_three_strategies_run() {
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_and_sigterm_stop_a_program_in_order() {
+fn ctrl_c_sigterm_and_a_hangup_stop_a_program_in_order() {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    // The tests may run under `nohup` themselves. A child inherits that, but not a handler.
+    moorline::actix::System::new().block_on(async { drop(signal(SignalKind::hangup()).unwrap()) });
     let rig = Rig::new(Sim::builder());
-    for signal in ["INT", "TERM"] {
+    for signal in ["INT", "TERM", "HUP"] {
         let mut hello = run_example(&rig, "hello");
         eventually("trades", || hello.stdout().contains("BTCUSDT"));
         hello.signal(signal);
@@ -153,4 +157,21 @@ fn ctrl_c_and_sigterm_stop_a_program_in_order() {
         assert!(hello.stderr().contains("event=\"stop\"") && !hello.stderr().contains("WARN"));
         eventually("its sockets are closed", || rig.sim.sockets(Venue::Binance).is_empty());
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_program_under_nohup_outlives_a_hangup() {
+    let rig = Rig::new(Sim::builder());
+    rig.write(&rig.public(Venue::Binance, ""));
+    let mut command = std::process::Command::new("nohup");
+    command.args([env!("CARGO_BIN_EXE_moorline"), "watch", "binance", "trades", "BTCUSDT"]);
+    let mut watch = Process::start(command.current_dir(rig.folder()));
+    let trades = || watch.stdout().lines().count();
+    eventually("trades", || trades() > 0);
+    watch.signal("HUP");
+    let before = trades();
+    eventually("more trades", || trades() > before + 20);
+    watch.signal("TERM");
+    assert_eq!(watch.wait(), Some(0));
 }
