@@ -479,3 +479,24 @@ fn a_fill_that_the_stream_brings_again_after_a_crash_is_marked() {
     let events: Vec<_> = tracker.poll(now).into_iter().flat_map(told).collect();
     assert!(matches!(&events[0], Event::Fill(fill) if fill.replayed), "{events:?}");
 }
+
+#[test]
+fn failed_queries_leave_an_order_unknown_and_an_answer_ends_the_long_waits() {
+    let (mut tracker, id) = (Tracker::new("venue", "main", SETTLE_AFTER), OrderId("ml0".into()));
+    let (order, mut now) = (NewOrder::limit(Side::Buy, "X", Decimal::ONE, Decimal::ONE), Time(1));
+    tracker.handle_new(id.clone(), 0, Saved::new(order, "main", Timestamp::UNIX_EPOCH, now), false);
+    tracker.handle_placed(&id, Err(lost()), now);
+    let mut waits = Vec::new();
+    for answered in [&[true][..], &[false; 10], &[true, false, true]].concat() {
+        assert_eq!(tracker.order(&id).unwrap().state, OrderState::Unknown);
+        let since = now;
+        while !tracker.poll(now).iter().any(|step| matches!(step, Step::Query { .. })) {
+            assert!(now - since < Duration::from_secs(60), "it is no longer asked for");
+            now = now + TICK;
+        }
+        waits.push((now - since).as_secs());
+        tracker.handle_queried(&id, if answered { Ok(Finding::Absent) } else { Err(lost()) }, now, now);
+    }
+    assert_eq!(waits[10..], [30, 30, 2, 6]);
+    assert_eq!(tracker.order(&id).unwrap().state, OrderState::NotSent);
+}

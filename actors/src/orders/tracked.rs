@@ -20,6 +20,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// The longest wait between queries while an order is in doubt, and after that.
 const EAGER_RETRY: Duration = Duration::from_secs(2);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// The waits reach `EAGER_RETRY` after this many tries.
+const EAGER_TRIES: u32 = 4;
 /// "No such order" must be the answer this often.
 const DENIALS_NEEDED: u32 = 3;
 /// Queries trail much further while a venue is in trouble, so the last word takes this many settling times.
@@ -324,7 +326,11 @@ impl Tracked {
             (self.error, self.cancel.due) = (Some(CallError::Forgotten), None);
         } else {
             // Once the venue answers, the end is a few queries away, however many have failed.
-            let in_doubt = now < self.doubt_until + EAGER_RETRY || (denied && !absent);
+            let is_near = denied && !absent;
+            if is_near {
+                self.query.tries = self.query.tries.min(EAGER_TRIES);
+            }
+            let in_doubt = now < self.doubt_until + EAGER_RETRY || is_near;
             self.query.again(if in_doubt { EAGER_RETRY } else { LONGEST_RETRY }, now);
         }
     }
