@@ -54,7 +54,7 @@ macro_rules! built_in {
 }
 
 pub(crate) const KINDS: &[Kind] = &[
-    built_in!("binance", |_, _| Ok(Arc::new(binance::Binance))),
+    built_in!("binance", |_, _| Ok(Arc::new(binance::Binance::default()))),
     built_in!("upbit", |_, _| Ok(Arc::new(upbit::Upbit))),
     built_in!("kis", Broker::<kis::Kis>::build),
     built_in!("kiwoom", Broker::<kiwoom::Kiwoom>::build),

@@ -125,8 +125,8 @@ impl Rest {
         self.pipeline.ledger.clock.now()
     }
 
-    /// The name of its key, if that is in the settings. That a bot's own key is refused is no problem of ours.
-    pub(crate) fn listed_key(&self) -> Option<&'static str> {
+    /// The name of its key, if that is in the settings and not a gateway bot's own.
+    pub fn listed_key(&self) -> Option<&'static str> {
         self.key.as_ref().filter(|key| !key.is_guest()).map(|key| key.name)
     }
 

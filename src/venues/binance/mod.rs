@@ -6,6 +6,7 @@ pub(super) mod gateway;
 mod gateway_streams;
 mod market;
 mod orders;
+mod renamed;
 mod signing;
 mod stream;
 #[cfg(test)]
@@ -25,7 +26,10 @@ use super::json::millis;
 /// The firewall states no wait; this is how long it usually blocks.
 const FIREWALL_WAIT: Duration = Duration::from_secs(300);
 
-pub(super) struct Binance;
+#[derive(Default)]
+pub(super) struct Binance {
+    renamed: renamed::Renamed,
+}
 
 /// `{"code":-1121,"msg":"Invalid symbol."}`
 #[derive(Deserialize)]

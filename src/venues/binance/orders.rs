@@ -10,30 +10,27 @@ use moorline_actors::{
 };
 use rust_decimal::{Decimal, dec};
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::Binance;
 use super::market::time;
+use super::renamed::tag;
 use crate::venues::json::Exact;
 
 const ORDER: &str = "/api/v3/order";
 const OPEN_ORDERS: &str = "/api/v3/openOrders";
-const PAGE: usize = 1000;
+pub(super) const PAGE: usize = 1000;
 /// "Unknown order sent", to a cancel, and "Order does not exist", to a query.
 const NOT_OPEN: &str = "-2011";
 const NO_SUCH_ORDER: &str = "-2013";
 /// It closed without a fill, more than 90 days ago.
 const ARCHIVED: &str = "-2026";
-/// How long before it was asked for, and after its deadline, an order may be stamped by the venue's clock.
-const EARLY_MILLIS: i64 = 5000;
-const LATE_MILLIS: i64 = 20_000;
 
 /// `{"symbol":"ETHUSDT","orderId":7001,"clientOrderId":"ml…","price":"2500.0","origQty":"0.4","executedQty":"0.1","status":"PARTIALLY_FILLED","side":"BUY","fills":[…]}`
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct BinanceOrder {
+pub(super) struct BinanceOrder {
     symbol: String,
-    order_id: u64,
+    pub order_id: u64,
     client_order_id: Option<String>,
     /// In the reply to a cancel, this is the order's id and `clientOrderId` is the cancel's.
     orig_client_order_id: Option<String>,
@@ -42,9 +39,9 @@ struct BinanceOrder {
     executed_qty: Exact,
     status: String,
     side: String,
-    strategy_id: Option<i64>,
+    pub strategy_id: Option<i64>,
     /// When it was placed, in the reply to a query.
-    time: Option<i64>,
+    pub time: Option<i64>,
     transact_time: Option<u64>,
     #[serde(default)]
     fills: Vec<BinanceFill>,
@@ -109,7 +106,7 @@ impl BinanceFill {
 }
 
 impl BinanceOrder {
-    fn report(self) -> Report {
+    pub fn report(self) -> Report {
         Report {
             symbol: intern(&self.symbol),
             id: self.order_id.to_string(),
@@ -126,37 +123,6 @@ impl BinanceOrder {
 
 fn read_order(response: &Response) -> Result<Report, CallError> {
     response.json().map(BinanceOrder::report)
-}
-
-/// A cancel or an amendment gives an order another client id. Its `strategyId` stays, so that carries this.
-fn tag(client_id: &str) -> i64 {
-    let hash = Sha256::digest(client_id);
-    (u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]) >> 1).max(1).into()
-}
-
-/// Looks for an order's tag among all that were placed at about its time.
-async fn find_renamed(rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
-    let Some((order, placed)) = &search.intent else { return Ok(None) };
-    let placed =
-        placed.as_millisecond() + rest.venue_time().as_millisecond() - Timestamp::now().as_millisecond();
-    let until =
-        (placed + LATE_MILLIS).saturating_add(order.deadline.as_millis().try_into().unwrap_or(i64::MAX));
-    let request = Request::get("/api/v3/allOrders").param("symbol", search.symbol).param("limit", PAGE);
-    let (mut from, wanted) = (None, Some(tag(&search.client_id)));
-    loop {
-        let request = match from {
-            Some(id) => request.clone().param("orderId", id),
-            None => request.clone().param("startTime", placed - EARLY_MILLIS),
-        };
-        let page: Vec<BinanceOrder> = rest.send(request).await?.json()?;
-        let more = page.get(PAGE - 1).filter(|last| last.time <= Some(until) && Some(last.order_id) > from);
-        from = more.map(|last| last.order_id);
-        let found =
-            page.into_iter().find(|listed| listed.strategy_id == wanted && side(&listed.side) == order.side);
-        if found.is_some() || from.is_none() {
-            return Ok(found.map(BinanceOrder::report));
-        }
-    }
 }
 
 /// All that is left to say of an archived order, if it is one that we placed.
@@ -225,7 +191,7 @@ impl Trading for Binance {
             Err(CallError::Rejected(refusal)) if refusal.code == ARCHIVED => {
                 Some(archived(search).ok_or(CallError::Rejected(refusal))?)
             }
-            Ok(None) if search.id.is_none() && search.conclusive => find_renamed(rest, search).await?,
+            Ok(None) if search.id.is_none() && search.conclusive => self.renamed.find(rest, search).await?,
             reply => reply?.as_ref().map(read_order).transpose()?,
         };
         let Some(mut report) = found else { return Ok(None) };

@@ -93,8 +93,9 @@ fn a_ready_made_body_is_refused_and_not_dropped() {
 
 #[test]
 fn a_reply_that_leaves_the_outcome_open_is_no_rejection() {
-    let verdict =
-        |status, body: &str| Binance.classify(&Response::new(status, [], body), Timestamp::UNIX_EPOCH);
+    let verdict = |status, body: &str| {
+        Binance::default().classify(&Response::new(status, [], body), Timestamp::UNIX_EPOCH)
+    };
     for (status, body) in [(400, r#"{"code":-1007}"#), (408, "<html>"), (503, r#"{"code":-1008}"#)] {
         assert!(matches!(verdict(status, body), Verdict::Uncertain(_)), "{status} {body}");
     }
@@ -183,7 +184,7 @@ fn an_unknown_path_costs_as_much_as_the_dearest_known_one() {
 
 #[test]
 fn a_throttle_says_who_waits_and_for_how_long() {
-    let throttle = |status, body: &str| match Binance
+    let throttle = |status, body: &str| match Binance::default()
         .classify(&Response::new(status, [], body), Timestamp::from_second(1_780_000_023).unwrap())
     {
         Verdict::Throttled(Throttle { reach, wait, ban, .. }) => {
@@ -212,7 +213,7 @@ fn a_throttle_says_who_waits_and_for_how_long() {
 fn quota_headers_are_read_whatever_their_case_and_window() {
     let headers =
         [("X-MBX-USED-WEIGHT-1M", "24"), ("x-mbx-used-weight", "24"), ("x-mbx-order-count-1d", "x")];
-    let [reading] = &Binance.readings(&Response::new(200, headers, ""))[..] else { panic!() };
+    let [reading] = &Binance::default().readings(&Response::new(200, headers, ""))[..] else { panic!() };
     assert_eq!(
         (reading.unit, reading.per, reading.count),
         (Some("weight"), Some(Duration::from_secs(60)), Count::Used(24))

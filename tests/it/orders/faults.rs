@@ -151,6 +151,19 @@ fn an_unknown_order_that_another_program_cancels_is_found_with_its_fills(venue: 
     trader.until(&lost, Unsent);
 }
 
+#[test]
+fn orders_that_are_lost_together_share_the_readings_of_binances_list() {
+    let (market, path) = (Market::new(Venue::Binance), "/api/v3/allOrders");
+    let mut trader = market.trader(&(market.roomy() + "settle_after = \"1s\""));
+    market.sim.script(market.venue, "GET", path, 1000, RestFault::Delay(secs(1)));
+    market.sim.set_order_faults(market.venue, &[(OrderFault::DroppedThenError, 1.0)]);
+    for id in Vec::from_iter((0..60).map(|_| trader.place(market.name(), market.resting()))) {
+        trader.until(&id, Unsent);
+    }
+    let readings = market.sim.requests(market.venue).iter().filter(|call| call.path == path).count();
+    assert!((1..40).contains(&readings), "{readings} readings");
+}
+
 /// Places an order that the venue takes and then denies, and asks for its cancel.
 fn place_a_denied_order(market: &Market, trader: &mut Trader) -> OrderId {
     let (status, denial) =

@@ -122,6 +122,7 @@ impl Strategy for Bot {
 }
 
 fn be_the_bot(venue: Venue, orders: usize) {
+    moorline::init_logs();
     println!("\n@start");
     let plan = Arc::new(Plan { left: orders.into(), ..Plan::default() });
     let mut runtime = Runtime::from_file("moorline.toml").unwrap();
