@@ -167,10 +167,11 @@ impl Counter {
     pub fn fits(&self, lane: Lane, cost: u64, open: u64, at: Moment) -> bool {
         let peers: u64 = self.peers.iter().map(|peer| peer.footprint(at.now)).sum();
         let spent = peers + self.holds.total(at.now);
-        // What looks like a neighbour may be a surcharge, which our open calls would then pay as well.
+        // What looks like a neighbour may be a surcharge, which our open calls would then pay as well. Its
+        // rate reads low, since our calls that a header had yet to count hide a part of it, so it is doubled.
         let surcharge = match self.aligned_to(at) {
             Some(_) if lane.is_read() => {
-                (open * self.outside(at.now) / spent.max(1)).min(open * MOST_SURCHARGE)
+                (2 * open * self.outside(at.now) / spent.max(1)).min(open * MOST_SURCHARGE)
             }
             _ => 0,
         };
