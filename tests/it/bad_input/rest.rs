@@ -66,9 +66,6 @@ fn a_reply_that_is_not_the_venues_is_an_error_and_never_an_empty_list(venue: Ven
 }
 
 fn an_order_whose_reply_cannot_be_read_is_unknown_and_is_then_found(venue: Venue) {
-    let mut scene = Scene::new(venue, "");
-    // Otherwise the stream would tell of the order first.
-    scene.rig.sim.refuse_handshakes(venue, true);
     let answers = [
         format!("{OK}\r\n{HTML}"),
         format!("{OK}\r\n{}", nested()),
@@ -77,16 +74,19 @@ fn an_order_whose_reply_cannot_be_read_is_unknown_and_is_then_found(venue: Venue
         "HTTP/1.1 100 Continue\r\n\r\n".into(),
         "SSH-2.0-OpenSSH\r\n\r\n".into(),
     ];
-    for (earlier, answer) in answers.into_iter().enumerate() {
+    for answer in answers {
+        // The stream could tell of the order before its reply, and so could a look at an earlier open one.
+        let mut scene = Scene::new(venue, "");
+        scene.rig.sim.refuse_handshakes(venue, true);
         let shown = format!("{answer:.60}");
         scene.meddler.answer("POST", move |client, _, _| client.write_all(answer.as_bytes()));
         scene.client.place(venue.name(), resting(venue));
         assert_eq!(scene.next_order().state, OrderState::Unknown, "{shown}");
         scene.meddler.stop();
         assert_eq!(scene.next_order().state, OrderState::Open, "{shown}");
-        assert_eq!(scene.rig.sim.orders(venue).len(), earlier + 1);
+        assert_eq!(scene.rig.sim.orders(venue).len(), 1);
+        scene.assert_unharmed(venue);
     }
-    scene.assert_unharmed(venue);
 }
 
 #[test]
