@@ -384,12 +384,12 @@ pub trait Trading {
         unsupported("looking orders up")
     }
 
-    /// Where the profile says `orders_without_ids`: a symbol's new orders on the day of `time`. Each comes with when
-    /// it was placed, to the second on this host's clock, or with `time` if that is not known.
+    /// Where the profile says `orders_without_ids`: the new orders on the day of `time` that [fit](Report::fits) `like`.
+    /// Each comes with when it was placed, to the second on this host's clock, or with `time` if that is not known.
     async fn orders_of_day(
         &self,
         rest: &Rest,
-        symbol: &'static str,
+        like: &NewOrder,
         time: Timestamp,
     ) -> Result<Vec<(Timestamp, Report)>, CallError> {
         unsupported("a list of the day's orders")

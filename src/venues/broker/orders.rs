@@ -166,30 +166,40 @@ pub(in crate::venues) enum Listing {
     Day(Seoul),
 }
 
+#[derive(Clone, Copy)]
+enum Wanted<'a> {
+    Open,
+    Number(u64),
+    /// New orders with these terms.
+    Like(&'a NewOrder),
+}
+
 impl<D: Dialect> Broker<D> {
-    /// Lists orders, until one is found that is the `last` needed.
+    /// Lists the orders that are `wanted`. A day can have thousands of others, so each page is sifted as it comes.
     async fn list(
         &self,
         rest: &Rest,
         listing: Listing,
         symbol: Option<&str>,
-        last: impl Fn(&Row) -> bool,
+        wanted: Wanted<'_>,
     ) -> Result<Vec<Row>, CallError> {
         let today = Seoul(rest.venue_time());
         let request = self.0.dialect.orders_request(listing, symbol, today);
         let mut rows = Vec::new();
         let page = |body: &Value| {
-            let page = D::read_orders(body)?;
-            let enough = page.iter().any(&last);
-            rows.extend(
-                page.into_iter().filter(|row| symbol.is_none_or(|symbol| symbol == row.ticket.symbol)),
-            );
-            Some(Enough(enough))
+            let mut page = D::read_orders(body)?;
+            page.retain(|row| symbol.is_none_or(|symbol| symbol == row.ticket.symbol));
+            if !matches!(listing, Listing::Day(day) if day.day() != today.day()) {
+                page.iter().for_each(|row| self.remember(row));
+            }
+            rows.extend(page.into_iter().filter(|row| match wanted {
+                Wanted::Open => !row.open.is_zero(),
+                Wanted::Number(number) => row.number == number,
+                Wanted::Like(order) => !row.amends && row.report::<D>(false).fits(order),
+            }));
+            Some(Enough(matches!(wanted, Wanted::Number(_)) && !rows.is_empty()))
         };
         pages::<D>(rest, request, page).await?;
-        if !matches!(listing, Listing::Day(day) if day.day() != today.day()) {
-            rows.iter().for_each(|row| self.remember(row));
-        }
         Ok(rows)
     }
 
@@ -207,8 +217,8 @@ impl<D: Dialect> Broker<D> {
     }
 
     async fn open_row(&self, rest: &Rest, symbol: &str, number: u64) -> Result<Option<Row>, CallError> {
-        let rows = self.list(rest, Listing::Open, Some(symbol), |row| row.number == number).await?;
-        Ok(rows.into_iter().find(|row| row.number == number && !row.open.is_zero()))
+        let rows = self.list(rest, Listing::Open, Some(symbol), Wanted::Number(number)).await?;
+        Ok(rows.into_iter().find(|row| !row.open.is_zero()))
     }
 
     async fn send_cancel(&self, rest: &Rest, row: &Row) -> Result<Option<Report>, CallError> {
@@ -264,29 +274,27 @@ impl<D: Dialect> Trading for Broker<D> {
         let Some(number) = search.id.as_ref().and_then(|id| id.parse::<u64>().ok()) else { return Ok(None) };
         let today = Seoul(rest.venue_time());
         let day = search.intent.as_ref().map_or(today, |(_, placed)| Seoul(*placed));
-        let rows =
-            self.list(rest, Listing::Day(day), Some(search.symbol), |row| row.number == number).await?;
-        Ok(rows.iter().find(|row| row.number == number).map(|row| row.report::<D>(day.day() < today.day())))
+        let rows = self.list(rest, Listing::Day(day), Some(search.symbol), Wanted::Number(number)).await?;
+        Ok(rows.first().map(|row| row.report::<D>(day.day() < today.day())))
     }
 
     async fn orders_of_day(
         &self,
         rest: &Rest,
-        symbol: &'static str,
+        like: &NewOrder,
         time: Timestamp,
     ) -> Result<Vec<(Timestamp, Report)>, CallError> {
-        let rows = self.list(rest, Listing::Day(Seoul(time)), Some(symbol), |_| false).await?;
+        let rows = self.list(rest, Listing::Day(Seoul(time)), Some(&like.symbol), Wanted::Like(like)).await?;
         let over = Seoul(time).day() < Seoul(rest.venue_time()).day();
         // The rows' times are on the broker's clock, which the reply has just shown.
         let lead = rest.clock_lead();
         let placed = |row: &Row| Seoul(time.checked_add(lead).ok()?).at(&row.clock)?.0.checked_sub(lead).ok();
-        let new = rows.iter().filter(|row| !row.amends);
-        Ok(new.map(|row| (placed(row).unwrap_or(time), row.report::<D>(over))).collect())
+        Ok(rows.iter().map(|row| (placed(row).unwrap_or(time), row.report::<D>(over))).collect())
     }
 
     async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
-        let rows = self.list(rest, Listing::Open, symbol, |_| false).await?;
-        Ok(rows.iter().filter(|row| !row.open.is_zero()).map(|row| row.report::<D>(false)).collect())
+        let rows = self.list(rest, Listing::Open, symbol, Wanted::Open).await?;
+        Ok(rows.iter().map(|row| row.report::<D>(false)).collect())
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
