@@ -87,10 +87,10 @@ fn the_grid_runs_as_a_dry_run(venue: Venue) {
 fn closing_the_terminal_stops_it_in_order() {
     let market = market(Venue::Upbit, |market| market.settings("credentials.main.cancel_on_exit = true"));
     let mut command = std::process::Command::new(std::env::var("MOORLINE_PYTHON").unwrap());
-    command
-        .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
-        .arg(example("grid"))
-        .arg("moorline.toml");
+    // The tests may run under `nohup` themselves, which the program would inherit.
+    let script =
+        "import pty, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); pty.spawn(sys.argv[1:])";
+    command.args(["-c", script]).arg(example("grid")).arg("moorline.toml");
     let mut terminal = Process::start(command.current_dir(market.folder()));
     until_said(&terminal, "is open", 3);
     terminal.kill();
