@@ -168,11 +168,7 @@ fn the_book_is_the_brokers_own(venue: Venue) {
         if source == Source::Stream {
             rig.sim.refuse_handshakes(venue, false);
             // Until then, a poll could bring the new book first.
-            events_until(
-                &mut events,
-                "it is live",
-                |event| matches!(event, Event::Feed(change) if change.state == FeedState::Live),
-            );
+            until_feed(&mut events, FeedState::Live);
             rig.sim.emit_trades(venue, SAMSUNG, 1).unwrap();
         }
         events_until(&mut events, "the simulator's book", |event| {
