@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use rust_decimal::Decimal;
 
 use super::desk::Desk;
+use super::tracked::Tracked;
 use super::tracker::Finding;
 use super::{NewOrder, OrderId, OrderState, Report};
 use crate::error::CallError;
@@ -158,17 +159,16 @@ impl Desk {
         let listed = setup.venue.orders_of_day(&self.rest, order, *placed).await?;
 
         let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
-        let Some(saved) = tracker.orders.get(id).map(|tracked| &tracked.saved) else {
+        let Some(Tracked { saved, inherited, .. }) = tracker.orders.get(id) else {
             return Ok(Finding::Absent);
         };
         let is_unclaimed = |report: &Report| {
-            report.fits(order)
-                && tracker.identify(report).is_none()
-                && !saved.numbers_of_twins.contains(&report.id)
+            report.fits(order) && tracker.identify(report).is_none() && !saved.twins.have(&report.id)
         };
         let is_acceptance = |report: &Report| report.state == OrderState::Open && report.filled.is_zero();
-        let mut rivalled =
-            saved.rivalled || self.strays.raw.borrow().iter().any(|(_, raw)| raw.has_terms_of(order));
+        let mut rivalled = saved.rivalled
+            || (*inherited && saved.twins.countless)
+            || self.strays.raw.borrow().iter().any(|(_, raw)| raw.has_terms_of(order));
         let mut candidates = BTreeMap::new();
         for (at, report) in strays.iter().filter(|(_, report)| is_acceptance(report) && is_unclaimed(report))
         {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use super::twins::Twins;
 use super::{Execution, Fill, NewOrder, Order, OrderId, OrderState, Report};
 use crate::backoff::doubling;
 use crate::error::{CallError, NotSent};
@@ -43,9 +44,9 @@ pub(super) struct Saved {
     pub acknowledged: BTreeSet<String>,
     /// The ids that we gave to fills which the venue tells only as a total.
     pub totals: BTreeSet<String>,
-    /// Until it has a number, those of our other orders that it could be taken for.
+    /// Until it has a number, our other orders that it could be taken for.
     #[serde(default)]
-    pub numbers_of_twins: BTreeSet<String>,
+    pub twins: Twins,
     /// Whether it has been found to be ambiguous. What showed that may be gone by the next look.
     #[serde(default)]
     pub rivalled: bool,
@@ -53,8 +54,7 @@ pub(super) struct Saved {
 
 impl Saved {
     pub fn new(order: NewOrder, credential: &str, placed: Timestamp, sent_by: Time) -> Saved {
-        let (credential, [acknowledged, totals, numbers_of_twins]) =
-            (credential.to_owned(), Default::default());
+        let (credential, (acknowledged, totals, twins)) = (credential.to_owned(), Default::default());
         Saved {
             order,
             credential,
@@ -63,7 +63,7 @@ impl Saved {
             venue_id: None,
             acknowledged,
             totals,
-            numbers_of_twins,
+            twins,
             rivalled: false,
         }
     }
@@ -218,7 +218,7 @@ impl Tracked {
             self.saved.venue_id.is_some(),
             self.is_final(),
             self.saved.totals.len(),
-            if self.unadmitted { 0 } else { self.saved.numbers_of_twins.len() },
+            (!self.unadmitted).then(|| self.saved.twins.version()),
             self.saved.rivalled,
             if in_burst { done - done % JOURNALED_TOGETHER } else { done },
         )
@@ -250,7 +250,7 @@ impl Tracked {
             }
         }
         (self.saved.venue_id, self.denials, self.denied_since) = (Some(report.id), 0, None);
-        self.saved.numbers_of_twins.clear();
+        self.saved.twins = Twins::default();
         let known = self.fills.len();
         for fill in report.fills {
             if fill.id.is_empty() {

@@ -17,6 +17,7 @@ at_each_broker!(
     a_raw_calls_order_is_not_taken_for_our_lost_one,
     another_programs_order_is_not_taken_for_our_lost_one_once_it_has_shown_its_habit,
     after_a_restart_a_lost_order_does_not_take_its_ended_twins_fills,
+    after_a_restart_a_lost_order_with_too_many_twins_to_keep_takes_none_of_them,
     an_ambiguous_order_stays_so_after_a_restart_and_ends_once_its_candidates_are_cancelled,
     lists_are_read_to_their_last_page,
     a_refusal_is_final_and_what_cannot_be_sent_is_not,
@@ -193,20 +194,32 @@ fn restart(rig: &Rig, venue: Venue, running: Running) -> (Running, Client, Event
     (running, client, events)
 }
 
+/// Loses an order, and places twins of it, of which the last fills and leaves the journal.
+fn lose_an_order_before_twins(rig: &Rig, venue: Venue, twins: usize) -> (Running, OrderId) {
+    let (running, client, mut events) = listening(rig, venue, "");
+    let id = lose_an_order(rig, venue, &client, &mut events);
+    let place = |_| until_order(&mut events, &client.place(venue.name(), resting(venue)), OrderState::Open).0;
+    let last = Vec::from_iter((0..twins).map(place)).pop().unwrap();
+    fill(rig, venue, 10);
+    until_order(&mut events, &last.id, OrderState::Filled);
+    // That acknowledges its end.
+    events.try_recv();
+    client.order(venue.name(), &last.id).wait().unwrap();
+    (running, id)
+}
+
 fn after_a_restart_a_lost_order_does_not_take_its_ended_twins_fills(venue: Venue) {
     let rig = Rig::new(quiet());
-    let (running, client, mut events) = listening(&rig, venue, "");
-    let id = lose_an_order(&rig, venue, &client, &mut events);
-    let twin = client.place(venue.name(), resting(venue));
-    until_order(&mut events, &twin, OrderState::Open);
-    fill(&rig, venue, 10);
-    until_order(&mut events, &twin, OrderState::Filled);
-    // That acknowledges its end, which takes it out of the journal.
-    events.try_recv();
-    client.order(venue.name(), &twin).wait().unwrap();
-
+    let (running, id) = lose_an_order_before_twins(&rig, venue, 1);
     let (_running, _client, mut events) = restart(&rig, venue, running);
     assert_eq!(fills(&until_order(&mut events, &id, OrderState::NotSent).1), []);
+}
+
+fn after_a_restart_a_lost_order_with_too_many_twins_to_keep_takes_none_of_them(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (running, id) = lose_an_order_before_twins(&rig, venue, 17);
+    let (_running, _client, mut events) = restart(&rig, venue, running);
+    assert_eq!(until_ambiguous(&mut events, &id), [rig.sim.orders(venue).pop().unwrap().id]);
 }
 
 fn an_ambiguous_order_stays_so_after_a_restart_and_ends_once_its_candidates_are_cancelled(venue: Venue) {
