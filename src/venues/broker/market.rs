@@ -156,9 +156,9 @@ impl Volumes {
 }
 
 /// The brokers' times are whole seconds, so our own put their books in order. It rises even if the clock steps back.
-fn next_sequence(received: Timestamp) -> u64 {
+pub(super) fn next_sequence(now: Timestamp) -> u64 {
     thread_local!(static LAST: Cell<u64> = const { Cell::new(0) });
-    LAST.set((LAST.get() + 1).max(received.as_microsecond().unsigned_abs()));
+    LAST.set((LAST.get() + 1).max(now.as_microsecond().unsigned_abs()));
     LAST.get()
 }
 
@@ -201,8 +201,8 @@ impl Stamp {
     }
 
     /// A quote or a book.
-    pub(super) fn depth(self, channel: Channel, ladder: &Ladder) -> Event {
-        let (sides, sequence) = (ladder.sides(), next_sequence(self.received));
+    pub(super) fn depth(self, channel: Channel, ladder: &Ladder, sequence: u64) -> Event {
+        let sides = ladder.sides();
         match channel {
             Channel::Book => Event::Book(self.book(sides, sequence, ladder.time)),
             _ => Event::Quote(self.quote(sides, sequence, ladder.time)),
@@ -253,11 +253,15 @@ impl<D: Dialect> MarketData for Broker<D> {
                 Channel::Ticker => self.0.dialect.days_request(batch),
                 _ => D::book_request(batch[0]),
             };
+            // A reply may be as old as its question, so what the socket brings meanwhile must outrank it.
+            let sequence = next_sequence(Timestamp::now());
             let body: Value = rest.send(request).await?.json()?;
             let received = Timestamp::now();
             let stamp = |symbol| Stamp { venue: rest.venue(), symbol, received, source: Source::Rest };
             if channel != Channel::Ticker {
-                events.extend(D::read_book(&body).map(|ladder| stamp(batch[0]).depth(channel, &ladder)));
+                events.extend(
+                    D::read_book(&body).map(|ladder| stamp(batch[0]).depth(channel, &ladder, sequence)),
+                );
                 continue;
             }
             for (name, day) in D::read_days(&body) {

@@ -10,7 +10,7 @@ use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Sign
 use moorline_actors::{Channel, Event, Gap, Source};
 use parking_lot::Mutex;
 
-use super::market::{Tallies, Volumes};
+use super::market::{Tallies, Volumes, next_sequence};
 use super::notices::Stories;
 use super::raw::{self, Codes, parts};
 use super::refusals::NoticeRefusals;
@@ -250,7 +250,11 @@ impl<W: Wording> Protocol for Socket<W> {
                 for channel in
                     [Channel::Book, Channel::Quotes].iter().filter(|channel| channels.contains(channel))
                 {
-                    out.items.push(Item::Event(stamp(symbol).depth(*channel, ladder)));
+                    out.items.push(Item::Event(stamp(symbol).depth(
+                        *channel,
+                        ladder,
+                        next_sequence(received),
+                    )));
                 }
             }
             Heard::Notice(notice) => stories.tell(notice, W::NUMBER_WIDTH, &mut out.items),

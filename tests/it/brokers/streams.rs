@@ -1,6 +1,6 @@
 //! The brokers' sockets: frames, heartbeats, caps, one socket for a key, hours, and candles.
 
-use moorline::sim::{Frame, Side as SimSide, Sockets, Venue};
+use moorline::sim::{Frame, RestFault, Side as SimSide, Sockets, Venue};
 use moorline::{Channel, Decimal, Event, FeedState, Interval, Side, Source, Timestamp};
 
 use super::{SAMSUNG, quiet, resting, settings, topics, until_feed, until_order, until_topics};
@@ -12,6 +12,7 @@ at_each_broker!(
     trades_that_the_broker_leaves_out_are_a_gap,
     any_channel_of_the_broker_can_be_had_raw,
     the_book_is_the_brokers_own,
+    a_polled_book_ranks_by_when_it_was_asked_for,
     symbols_past_the_cap_are_polled_until_there_is_room,
     a_registration_that_the_broker_refuses_is_polled_and_the_rest_stream,
     a_silent_stream_is_found_stale_and_closed_before_the_next_dial,
@@ -182,6 +183,25 @@ fn the_book_is_the_brokers_own(venue: Venue) {
                 && levels(&book.asks) == truth.asks[..10]
         });
     }
+}
+
+fn a_polled_book_ranks_by_when_it_was_asked_for(venue: Venue) {
+    let (rig, delay) = (Rig::new(quiet()), ms(300));
+    let (method, code) = match venue {
+        Venue::Kis => ("GET", "FHKST01010200"),
+        Venue::Kiwoom => ("POST", "ka10004"),
+        _ => ("POST", "t1101"),
+    };
+    rig.sim.script(venue, method, code, 1000, RestFault::Delay(delay));
+    rig.sim.refuse_handshakes(venue, true);
+    let running = rig.start(&settings(&rig, venue, ""));
+    let (client, mut events) = running.client("test");
+    client.subscribe(venue.name(), Channel::Book, [SAMSUNG]);
+    let seen = events_until(&mut events, "a book", |event| matches!(event, Event::Book(_)));
+    let Some(Event::Book(book)) = seen.last() else { unreachable!() };
+    // A streamed book ranks by the microsecond of its arrival.
+    let rank = Timestamp::from_microsecond(book.sequence.try_into().unwrap()).unwrap();
+    assert!(rank + delay <= book.received, "{book:?}");
 }
 
 fn symbols_past_the_cap_are_polled_until_there_is_room(venue: Venue) {
