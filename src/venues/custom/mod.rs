@@ -2,6 +2,7 @@
 
 #[cfg(feature = "gateway")]
 pub(super) mod gateway;
+mod marks;
 mod stream;
 
 use std::collections::BTreeMap;

@@ -1,11 +1,13 @@
 //! A socket whose messages the profile spells out.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_actors::venue::{Command, DecodeError, Decoded, Item, Protocol, Signal, Topic};
 use moorline_actors::{Event, RawMessage};
 use serde::Deserialize;
+
+use super::marks::Marks;
 
 /// This many ended subscriptions are remembered, since their messages go on for a while.
 const ENDED_KEPT: usize = 256;
@@ -48,14 +50,16 @@ pub(super) struct RawStream {
     /// Each symbol, and the text that shows a message to be about it.
     carried: Vec<(&'static str, String)>,
     /// The same for ended ones, whose messages must not be taken for another symbol's.
-    ended: VecDeque<(&'static str, String)>,
+    ended: Vec<(&'static str, String)>,
+    /// Both of those, for searching.
+    marks: Marks,
     /// The subscription that awaits its answer.
     asked: Option<(u64, &'static str)>,
 }
 
 impl RawStream {
     pub fn new(messages: Arc<Messages>) -> RawStream {
-        RawStream { messages, carried: Vec::new(), ended: VecDeque::new(), asked: None }
+        RawStream { messages, carried: Vec::new(), ended: Vec::new(), marks: Marks::new(), asked: None }
     }
 }
 
@@ -76,15 +80,21 @@ impl Protocol for RawStream {
             self.ended.extend(self.carried.extract_if(.., |(symbol, _)| *symbol == topic.symbol));
             // Without a way to end them, they last as long as the socket.
             if self.ended.len() > ENDED_KEPT && messages.unsubscribe.is_some() {
-                self.ended.pop_front();
+                let (symbol, mark) = self.ended.remove(0);
+                self.marks.remove(symbol, &mark);
             }
             return Command { frames, removes: vec![topic], unanswered: true, ..Command::default() };
         }
         let Some(&topic) = wanted.difference(asked).next() else { return Command::default() };
-        self.carried.retain(|(symbol, _)| *symbol != topic.symbol);
-        self.ended.retain(|(symbol, _)| *symbol != topic.symbol);
-        self.carried
-            .push((topic.symbol, spell(messages.about.as_deref().unwrap_or("{symbol}"), id, topic.symbol)));
+        let is_replaced = |(symbol, _): &mut (&'static str, String)| *symbol == topic.symbol;
+        for (symbol, mark) in
+            self.carried.extract_if(.., is_replaced).chain(self.ended.extract_if(.., is_replaced))
+        {
+            self.marks.remove(symbol, &mark);
+        }
+        let mark = spell(messages.about.as_deref().unwrap_or("{symbol}"), id, topic.symbol);
+        self.marks.insert(topic.symbol, &mark);
+        self.carried.push((topic.symbol, mark));
         self.asked = messages.ack.as_ref().map(|_| (id, topic.symbol));
         let frames = vec![spell(&messages.subscribe, id, topic.symbol)];
         Command { frames, adds: vec![topic], unanswered: self.asked.is_none(), ..Command::default() }
@@ -105,12 +115,10 @@ impl Protocol for RawStream {
             out.signals.push(if refused { Signal::Declined(id, text.to_string()) } else { Signal::Ack(id) });
             return Ok(());
         }
-        let known = self.ended.iter().chain(&self.carried);
-        let about = known.filter(|(_, mark)| text.contains(mark)).max_by_key(|(_, mark)| mark.len());
         // Data may happen to hold a heartbeat's words. Any other message about no symbol goes to the oldest
         // subscription, so that nothing is hidden.
         let oldest = self.carried.first().filter(|_| !is_heartbeat && !shows(&messages.pong));
-        if let Some(&(symbol, _)) = about.or(oldest) {
+        if let Some(symbol) = self.marks.find(message).or(oldest.map(|(symbol, _)| *symbol)) {
             let raw = RawMessage { venue: out.venue, symbol, data: message.into(), received: out.received };
             out.items.push(Item::Event(Event::Raw(Arc::new(raw))));
         }
