@@ -229,7 +229,9 @@ impl Desk {
             // Whatever an ambiguous order may be has been cancelled with the others' orders.
             let is_closed =
                 |order: Order| order.state.is_final() || matches!(order.error, Some(CallError::Ambiguous(_)));
-            desk.until(|| own.iter().all(|id| desk.order(id).is_none_or(is_closed))).await;
+            for id in &own {
+                desk.until(|| desk.order(id).is_none_or(is_closed)).await;
+            }
             singly.into_iter().try_for_each(|result| result.map(drop)).map(|()| count)
         }
     }

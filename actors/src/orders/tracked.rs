@@ -87,6 +87,10 @@ impl Retry {
         self.by(now + doubling(FIRST_RETRY, longest, self.tries));
     }
 
+    pub fn due(&self) -> Option<Time> {
+        self.due
+    }
+
     pub fn is_pending(&self) -> bool {
         self.due.is_some() || self.out
     }

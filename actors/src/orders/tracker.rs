@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::ended::Ended;
 use super::journal::Entry;
-use super::tracked::{Saved, Tracked};
+use super::tracked::{Retry, Saved, Tracked};
 use super::{Order, OrderId, OrderState, Report};
 use crate::error::CallError;
 use crate::event::Event;
@@ -91,11 +91,12 @@ pub(super) struct Tracker {
     /// Whether those entries outlast their orders, until [`Tracker::forget_numbers`]. Without client ids,
     /// nothing else shows that a listed order is spoken for.
     pub keeps_numbers: bool,
-    /// Orders whose owner has not acknowledged their end, and those with a query or a cancel to come.
+    /// Orders whose owner has not acknowledged their end.
     current: BTreeSet<OrderId>,
-    busy: BTreeSet<OrderId>,
     /// How many of the current ones are each owner's.
     backlogs: HashMap<usize, usize>,
+    /// When an order has a query or a cancel due. One that has been called off since comes to nothing.
+    agenda: BTreeSet<(Time, OrderId)>,
     ended: Ended,
     /// Owners that hear nothing until their orders are accounted for, and when to stop waiting: never, until
     /// the journal has been read.
@@ -121,8 +122,8 @@ impl Tracker {
             by_venue_id: HashMap::new(),
             keeps_numbers: false,
             current: BTreeSet::new(),
-            busy: BTreeSet::new(),
             backlogs: HashMap::new(),
+            agenda: BTreeSet::new(),
             ended: Ended::default(),
             recovering: BTreeMap::new(),
             live_since: None,
@@ -136,8 +137,13 @@ impl Tracker {
         self.orders.get(id).map(|tracked| tracked.order(self.venue, self.credential))
     }
 
-    pub(super) fn current(&self) -> impl Iterator<Item = &Tracked> + Clone {
+    pub(super) fn current(&self) -> impl DoubleEndedIterator<Item = &Tracked> + Clone {
         self.current.iter().filter_map(|id| self.orders.get(id))
+    }
+
+    /// Orders that fall due together are served first to last, so one that still waits is soonest found from the end.
+    fn any_waits(&self, waits: impl Fn(&Tracked) -> bool) -> bool {
+        self.current().rev().any(waits)
     }
 
     /// The orders that may be at the venue or on their way, with their owners.
@@ -176,7 +182,7 @@ impl Tracker {
 
     /// Whether a placement or a cancel is still under way.
     pub fn is_writing(&self) -> bool {
-        self.current().any(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
+        self.any_waits(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
     }
 
     /// Changes an order, and then does what follows from the change.
@@ -199,9 +205,8 @@ impl Tracker {
         if tracked.unswept && tracked.state == Some(OrderState::Open) && !tracked.sending {
             (tracked.unswept, self.look_again) = (false, true);
         }
-        if tracked.query.is_pending() || tracked.cancel.is_pending() {
-            self.busy.insert(id.clone());
-        }
+        let dues = [&tracked.query, &tracked.cancel].into_iter().filter_map(Retry::due);
+        self.agenda.extend(dues.map(|due| (due, id.clone())));
         if !self.recovering.contains_key(&owner) && !tracked.awaits_journal() {
             let events = tracked.tell(self.venue, self.credential, false);
             self.steps.extend((!events.is_empty()).then_some(Step::Tell { owner, events }));
@@ -426,7 +431,7 @@ impl Tracker {
             let is_unready =
                 |tracked: &Tracked| tracked.awaits_journal() || !(tracked.confirmed || tracked.is_final());
             let is_waiting =
-                now < give_up && self.current().any(|tracked| is_own(tracked) && is_unready(tracked));
+                now < give_up && self.any_waits(|tracked| is_own(tracked) && is_unready(tracked));
             if is_waiting || give_up == Time::NEVER {
                 continue;
             }
@@ -448,17 +453,18 @@ impl Tracker {
         if std::mem::take(&mut self.look_again) {
             self.catch_up(self.live_since.is_some(), now);
         }
-        self.busy.retain(|id| {
-            let Some(tracked) = self.orders.get_mut(id) else { return false };
+        while self.agenda.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((_, id)) = self.agenda.pop_first()
+        {
+            let Some(tracked) = self.orders.get_mut(&id) else { continue };
             if tracked.is_cancellable() && tracked.cancel.start(now) {
                 let venue_id = tracked.saved.venue_id.clone().unwrap_or_default();
                 self.steps.push(Step::Cancel { id: id.clone(), symbol: tracked.symbol, venue_id });
             }
             if tracked.query.start(now) {
-                self.steps.push(Step::Query { id: id.clone(), search: tracked.search(now), asked: now });
+                self.steps.push(Step::Query { id, search: tracked.search(now), asked: now });
             }
-            tracked.query.is_pending() || tracked.cancel.is_pending()
-        });
+        }
         if self.sweep_at.is_some_and(|due| now >= due) {
             let open = self.current().filter(|tracked| {
                 tracked.saved.venue_id.is_some() && !tracked.is_final() && !tracked.sending
