@@ -29,9 +29,13 @@ use tokio::sync::mpsc;
 
 pub use self::courier::Courier;
 use self::picture::Picture;
-pub(crate) use self::sample::{CallTally, FeedSample, MeterTally, PauseSample, QuotaSample, Sample};
+#[allow(unused_imports)]
+pub(crate) use self::sample::Problem;
+pub(crate) use self::sample::{
+    CallTally, FeedSample, MeterTally, PauseKind, PauseSample, QuotaSample, Sample,
+};
 pub(crate) use self::sampler::keep_sampling;
-use self::status::{History, Incident, Status};
+use self::status::{History, Incident, Status, Trouble};
 use crate::connection::link::Disconnect;
 use crate::error::readable;
 use crate::store::{Store, Worker};
@@ -56,6 +60,8 @@ pub(crate) enum Note {
     Disconnected { venue: &'static str, connection: String, cause: Disconnect },
     FeedFailed { venue: &'static str, topic: Topic, error: String },
     Unsubscribed { venue: &'static str, topic: Topic },
+    Raised { kind: Trouble, subject: String, detail: String, lapses: bool },
+    Cleared { kind: Trouble, subject: String },
 }
 
 #[derive(Clone)]
@@ -71,6 +77,25 @@ impl Reporter {
         if !routine || self.notes.capacity() > QUEUE / 4 {
             let _ = self.notes.try_send(note);
         }
+    }
+
+    /// Shows a problem until [`Reporter::clear`] is given the same kind and subject. Raising it again
+    /// changes only its detail.
+    #[allow(dead_code)]
+    pub fn raise(&self, kind: Trouble, subject: impl Into<String>, detail: impl Into<String>) {
+        self.send(Note::Raised { kind, subject: subject.into(), detail: detail.into(), lapses: false });
+    }
+
+    /// Shows something that has happened, and has no end of its own, as a problem for the next few minutes.
+    #[allow(dead_code)]
+    pub fn raise_briefly(&self, kind: Trouble, subject: impl Into<String>, detail: impl Into<String>) {
+        self.send(Note::Raised { kind, subject: subject.into(), detail: detail.into(), lapses: true });
+    }
+
+    /// Ends a raised problem, if it stands.
+    #[allow(dead_code)]
+    pub fn clear(&self, kind: Trouble, subject: impl Into<String>) {
+        self.send(Note::Cleared { kind, subject: subject.into() });
     }
 
     /// Whether someone has lately looked at the admin port.
@@ -239,8 +264,10 @@ impl StreamHandler<Note> for Telemetry {
     fn handle(&mut self, note: Note, _: &mut Context<Self>) {
         self.log(&note);
         let (mut picture, now) = (self.monitor.picture.lock(), Timestamp::now());
-        let may_change_problems =
-            matches!(note, Note::Sample { .. } | Note::Relayed { .. } | Note::Crashed { .. });
+        let may_change_problems = matches!(
+            note,
+            Note::Sample { .. } | Note::Relayed { .. } | Note::Crashed { .. } | Note::Raised { .. }
+        );
         picture.handle(note, now);
         if may_change_problems {
             picture.review(now);

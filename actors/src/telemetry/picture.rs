@@ -16,6 +16,10 @@ const MOST_CRASHED: usize = 500;
 /// A subscription may name any venue.
 const MOST_VENUES: usize = 200;
 const CRASH_LOOP: (u64, SignedDuration) = (3, SignedDuration::from_mins(1));
+/// Subjects may come from users, so raised problems past this many are not listed.
+const MOST_RAISED: usize = 500;
+/// How long a problem with no end of its own is shown.
+const RAISED_LAPSES: SignedDuration = SignedDuration::from_mins(5);
 const CHART_POINTS: i64 = 360;
 
 #[derive(Debug, Default)]
@@ -26,6 +30,8 @@ pub(super) struct Picture {
     crashes: BTreeMap<String, Crashes>,
     pub undecodable: BTreeMap<String, u64>,
     problems: BTreeMap<(Trouble, String), Incident>,
+    /// What other threads have raised: its detail, and when it lapses if it does.
+    raised: BTreeMap<(Trouble, String), (String, Option<Timestamp>)>,
     recent: VecDeque<Incident>,
     /// Disconnects that the store holds, and those that it has yet to be given.
     pub stored: DisconnectLog,
@@ -78,6 +84,13 @@ impl Picture {
             Note::Unsubscribed { venue, topic } => {
                 self.venues.get_mut(venue).into_iter().for_each(|view| view.handle_unsubscribed(topic))
             }
+            Note::Raised { kind, subject, detail, lapses } => {
+                let key = (kind, subject);
+                if self.raised.len() < MOST_RAISED || self.raised.contains_key(&key) {
+                    self.raised.insert(key, (detail, lapses.then(|| now + RAISED_LAPSES)));
+                }
+            }
+            Note::Cleared { kind, subject } => drop(self.raised.remove(&(kind, subject))),
         }
     }
 
@@ -104,14 +117,18 @@ impl Picture {
             Some(Incident::new(kind?, actor.clone(), excerpt(&crashes.last_cause), now))
         });
         let of_venues = self.venues.iter().flat_map(|(name, view)| view.problems(name, now));
+        self.raised.retain(|_, (_, lapses)| lapses.is_none_or(|time| now < time));
+        let raised = self.raised.iter();
+        let raised = raised
+            .map(|((kind, subject), (detail, _))| Incident::new(*kind, subject.clone(), detail.clone(), now));
         let mut earlier = std::mem::take(&mut self.problems);
-        for problem in of_actors.chain(of_venues) {
+        for problem in of_actors.chain(of_venues).chain(raised) {
             let key = (problem.kind, problem.subject.clone());
             if problem.kind == Trouble::ActorFailed {
                 // Its loop has ended, but is not a thing of the past.
                 earlier.remove(&(Trouble::CrashLoop, key.1.clone()));
             }
-            let since = earlier.remove(&key).map_or(now, |known| known.since);
+            let since = earlier.remove(&key).map_or(now, |known| known.since).min(problem.since);
             self.problems.insert(key, Incident { since, ..problem });
         }
         earlier.into_values().for_each(|over| self.remember(over, now));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::status::{Limit, UnknownOrder};
+use super::status::{Cap, Limit, Trouble, UnknownOrder};
 use crate::error::CallError;
 use crate::event::{Event, FeedState, Source};
 use crate::limit::Outcome;
@@ -27,6 +27,20 @@ pub(crate) struct Sample {
     pub unknown_orders: Vec<UnknownOrder>,
     /// The venue's clock less ours.
     pub clock_offset: SignedDuration,
+    /// What is wrong now. A problem ends with the first sample that leaves it out.
+    pub problems: Vec<Problem>,
+    pub caps: Vec<Cap>,
+}
+
+/// A standing problem of one venue. Several of one kind and part are shown as one, with their count.
+#[derive(Debug, Clone)]
+pub(crate) struct Problem {
+    pub kind: Trouble,
+    /// What of the venue it concerns, such as a credential's name. Empty for the venue as a whole.
+    pub part: String,
+    pub detail: String,
+    /// When it began, if that is known. Otherwise it is dated from the first sample that has it.
+    pub since: Option<Timestamp>,
 }
 
 #[derive(Debug, Default)]
@@ -36,14 +50,29 @@ pub(crate) struct QuotaSample {
     pub pauses: Vec<PauseSample>,
     pub processes: u64,
     pub halted: bool,
+    /// When the halt was ordered, if that is known.
+    pub halted_since: Option<Timestamp>,
     pub store_down: bool,
+    /// Why the store is down.
+    pub store_problem: Option<String>,
 }
 
 #[derive(Debug)]
 pub(crate) struct PauseSample {
     pub scope: String,
-    pub ban: bool,
+    pub kind: PauseKind,
+    /// When it began, if that is known.
+    pub since: Option<Timestamp>,
     pub left: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PauseKind {
+    Throttle,
+    Ban,
+    /// A 403, which states no ban.
+    #[allow(dead_code)]
+    Blocked,
 }
 
 #[derive(Debug)]

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use crate::event::{FeedState, Side, named};
@@ -54,6 +55,27 @@ pub struct VenueStatus {
     pub disconnects: Disconnects,
     /// Orders that may or may not exist.
     pub unknown_orders: Vec<UnknownOrder>,
+    /// The caps on its credentials' orders.
+    #[serde(default)]
+    pub caps: Vec<Cap>,
+}
+
+/// One cap on a credential's orders. Amounts are exact decimals, and strings in JSON.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cap {
+    /// The credential's name.
+    pub credential: String,
+    /// The setting, such as `max_period_value`.
+    pub name: String,
+    /// The currency of the amounts. Empty for a cap that counts orders.
+    pub currency: String,
+    /// The most that it admits.
+    pub max: Decimal,
+    /// What counts against it now. Zero for a cap on each order alone.
+    pub used: Decimal,
+    /// The rest.
+    pub left: Decimal,
 }
 
 /// One window of one limit.
@@ -68,8 +90,11 @@ pub struct Limit {
     pub used: u64,
     /// The rest.
     pub left: u64,
-    /// The part of `used` that other Moorline processes spent.
+    /// The part of `used` that other running Moorline processes spent.
     pub other_processes: u64,
+    /// The part of `used` that is held for processes that have ended, which may have spent it.
+    #[serde(default)]
+    pub ended_processes: u64,
     /// The part of `used` that the venue reports and no Moorline process explains.
     pub outsiders: u64,
     /// This process's spend by caller. The runtime's own callers are in brackets, such as `(fallback)`.
@@ -209,10 +234,18 @@ pub enum Trouble {
     Stalled,
     /// The venue has banned an address or an account.
     Ban,
+    /// The venue, or a firewall in front of it, has answered 403 and stated no ban.
+    Blocked,
+    /// Calls to a venue fail or hang.
+    Unreachable,
     /// The venue refuses a key.
     CredentialRefused,
     /// A subscription will not work until something is changed.
     FeedFailed,
+    /// An order that was reported as not sent exists after all.
+    OrderTurnedUp,
+    /// A cancel has had to wait.
+    CancelDelayed,
     /// An order may or may not exist.
     OrderUnknown,
     /// An actor crashed three times, each within a minute of the last.
@@ -221,8 +254,20 @@ pub enum Trouble {
     FeedDown,
     /// The shared state cannot be reached.
     StoreDown,
+    /// The journal of orders cannot be written.
+    JournalDown,
+    /// The state directory was deleted, and has been written back.
+    StateRestored,
+    /// A cap refuses orders.
+    CapReached,
+    /// Calls are refused because a limit has no room in time.
+    QuotaRefused,
     /// A read failed at every attempt, and has not worked since.
     RetriesExhausted,
+    /// A strategy waits to start, or a dial waits for quota.
+    Waiting,
+    /// The shared state is so far away that quota goes unused.
+    StoreSlow,
     /// The venue has asked for a pause.
     Throttle,
     /// New orders are halted.
@@ -237,6 +282,9 @@ named!(Trouble {
     FeedFailed => "feed_failed", OrderUnknown => "order_unknown", CrashLoop => "crash_loop",
     FeedDown => "feed_down", StoreDown => "store_down", RetriesExhausted => "retries_exhausted",
     Throttle => "throttle", Halted => "halted", Restart => "restart", Disconnect => "disconnect",
+    Blocked => "blocked", Unreachable => "unreachable", OrderTurnedUp => "order_turned_up",
+    CancelDelayed => "cancel_delayed", JournalDown => "journal_down", StateRestored => "state_restored",
+    CapReached => "cap_reached", QuotaRefused => "quota_refused", Waiting => "waiting", StoreSlow => "store_slow",
 });
 
 impl Trouble {
@@ -251,13 +299,23 @@ impl Trouble {
             Trouble::ActorFailed => "Actor given up",
             Trouble::Stalled => "Venue's thread stalled",
             Trouble::Ban => "Banned",
+            Trouble::Blocked => "Blocked by the venue's firewall",
+            Trouble::Unreachable => "Cannot reach",
             Trouble::CredentialRefused => "Credential refused",
             Trouble::FeedFailed => "Feed failed",
+            Trouble::OrderTurnedUp => "Order turned up after \"not sent\"",
+            Trouble::CancelDelayed => "Cancel delayed",
             Trouble::OrderUnknown => "Order outcome unknown",
             Trouble::CrashLoop => "Crash loop",
             Trouble::FeedDown => "Feed down",
             Trouble::StoreDown => "Shared state unreachable",
+            Trouble::JournalDown => "Order journal cannot be written",
+            Trouble::StateRestored => "State directory was deleted",
+            Trouble::CapReached => "Cap refuses orders",
+            Trouble::QuotaRefused => "Calls refused for lack of quota",
             Trouble::RetriesExhausted => "Retries ran out",
+            Trouble::Waiting => "Waiting",
+            Trouble::StoreSlow => "Shared state is slow",
             Trouble::Throttle => "Throttled",
             Trouble::Halted => "New orders halted",
             Trouble::Restart => "Actor restarted",

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::disconnects::DisconnectLog;
 use super::picture::Picture;
 use super::status::{Disconnects, Limit, Spend, Trouble};
-use super::{FeedSample, Note, Sample};
+use super::{FeedSample, Note, Problem, Sample};
 use crate::event::FeedState;
 use crate::store::{Change, Clock, Store, StoreError, Time, Transaction};
 use crate::topic::{Channel, Topic};
@@ -66,6 +66,35 @@ fn a_problem_keeps_its_beginning_and_is_remembered_with_its_end() {
     assert!(status.problems.is_empty());
     let [over] = &status.recent[..] else { panic!("{:?}", status.recent) };
     assert_eq!((over.kind, over.since, over.until), (Trouble::FeedDown, at(2), Some(at(5))));
+}
+
+#[test]
+fn sampled_problems_of_one_kind_and_part_are_one_that_dates_from_the_earliest() {
+    let mut picture = Picture::new(at(0));
+    let problem = |detail: &str, since| Problem {
+        kind: Trouble::CapReached,
+        part: "main".into(),
+        detail: detail.into(),
+        since,
+    };
+    picture
+        .handle(note(|sample| sample.problems = vec![problem("a", None), problem("b", Some(at(-9)))]), at(1));
+    let [both] = &picture.review(at(1))[..] else { panic!("not one problem") };
+    assert_eq!((&*both.subject, &*both.detail, both.count, both.since), ("v/main", "a, b", 2, at(-9)));
+    picture.handle(note(|_| {}), at(2));
+    assert_eq!(kinds(&mut picture, 2), []);
+}
+
+#[test]
+fn a_raised_problem_stands_until_it_is_cleared_or_lapses() {
+    let mut picture = Picture::new(at(0));
+    for (kind, lapses) in [(Trouble::Waiting, false), (Trouble::StateRestored, true)] {
+        picture.handle(Note::Raised { kind, subject: "s".into(), detail: String::new(), lapses }, at(0));
+    }
+    assert_eq!(kinds(&mut picture, 299), [Trouble::StateRestored, Trouble::Waiting]);
+    assert_eq!(kinds(&mut picture, 300), [Trouble::Waiting]);
+    picture.handle(Note::Cleared { kind: Trouble::Waiting, subject: "s".into() }, at(301));
+    assert_eq!(kinds(&mut picture, 301), []);
 }
 
 #[test]

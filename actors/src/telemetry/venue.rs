@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::{SignedDuration, Timestamp};
 
 use super::feeds::{Feeds, new_feed};
-use super::sample::{CallTally, FeedSample, PauseSample, Sample};
+use super::sample::{CallTally, FeedSample, PauseKind, PauseSample, Problem, Sample};
 use super::status::{Feed, Incident, Limit, Trouble, VenueStatus};
 use crate::event::FeedState;
 use crate::topic::{Channel, Topic};
@@ -69,8 +69,8 @@ pub(super) struct VenueView {
     sampled: Option<Timestamp>,
     calls: CallTally,
     pauses: Vec<PauseSample>,
-    halted: bool,
-    store_down: bool,
+    /// The problems that the last sample named.
+    sampled_problems: Vec<Problem>,
 }
 
 /// How many there are, and a text that names the first few.
@@ -83,7 +83,7 @@ fn some_of<T>(mut items: impl Iterator<Item = T>, name: impl Fn(T) -> String) ->
 
 impl VenueView {
     pub fn handle_sample(&mut self, sample: Sample, now: Timestamp) {
-        let Sample { mut quota, calls, feeds, mut unknown_orders, clock_offset } = sample;
+        let Sample { mut quota, calls, feeds, mut unknown_orders, clock_offset, mut problems, caps } = sample;
         for (name, limit) in &mut quota.limits {
             if limit.used + limit.permits > 0 || self.pasts.contains_key(name) {
                 self.pasts.entry(name.clone()).or_default().add(limit, now);
@@ -101,7 +101,16 @@ impl VenueView {
         self.status.calls = calls.outcomes().map(|(outcome, count)| (outcome.to_owned(), count)).collect();
         (self.status.limits, self.status.processes) = (quota.limits, quota.processes);
         (self.status.unknown_orders, self.calls, self.sampled) = (unknown_orders, calls, Some(now));
-        (self.pauses, self.halted, self.store_down) = (quota.pauses, quota.halted, quota.store_down);
+        let of_venue = |kind, detail, since| Problem { kind, part: String::new(), detail, since };
+        if quota.halted {
+            problems.push(of_venue(Trouble::Halted, String::new(), quota.halted_since));
+        }
+        if quota.store_down {
+            problems.push(of_venue(Trouble::StoreDown, quota.store_problem.unwrap_or_default(), None));
+        }
+        self.status.caps = caps;
+        self.pauses = quota.pauses;
+        self.sampled_problems = problems;
     }
 
     pub fn handle_relayed(&mut self, samples: Vec<FeedSample>, now: Timestamp) {
@@ -124,7 +133,7 @@ impl VenueView {
         working.map(|(_, feed)| feed).chain(self.failed.values()).chain(self.relayed.all.values())
     }
 
-    /// What is wrong with the venue, each as if it had just begun.
+    /// What is wrong with the venue, each dated `now` unless its beginning is known.
     pub fn problems(&self, venue: &str, now: Timestamp) -> Vec<Incident> {
         let problem = |kind, part: &str, detail| {
             let subject = if part.is_empty() { venue.to_owned() } else { format!("{venue}/{part}") };
@@ -149,8 +158,6 @@ impl VenueView {
             (Trouble::OrderUnknown, orders),
             (Trouble::RetriesExhausted, self.calls.failing(now).map(|text| (1, text.to_owned()))),
             (Trouble::Stalled, one(stalled)),
-            (Trouble::StoreDown, one(self.store_down)),
-            (Trouble::Halted, one(self.halted)),
         ];
         let standing = of_venue.into_iter().filter_map(|(kind, what)| Some((kind, what?)));
         let mut problems: Vec<_> =
@@ -163,10 +170,28 @@ impl VenueView {
         problems.extend(refused.into_iter().map(|(key, why)| problem(Trouble::CredentialRefused, key, why)));
 
         problems.extend(self.pauses.iter().map(|pause| {
-            let kind = if pause.ban { Trouble::Ban } else { Trouble::Throttle };
+            let kind = match pause.kind {
+                PauseKind::Throttle => Trouble::Throttle,
+                PauseKind::Ban => Trouble::Ban,
+                PauseKind::Blocked => Trouble::Blocked,
+            };
             let until = self.sampled.and_then(|sampled| sampled.checked_add(pause.left).ok());
-            Incident { until, ..problem(kind, &pause.scope, String::new()) }
+            Incident {
+                since: pause.since.unwrap_or(now),
+                until,
+                ..problem(kind, &pause.scope, String::new())
+            }
         }));
+
+        let mut alike: BTreeMap<_, Vec<&Problem>> = BTreeMap::new();
+        for sampled in &self.sampled_problems {
+            alike.entry((sampled.kind, &sampled.part)).or_default().push(sampled);
+        }
+        for ((kind, part), all) in alike {
+            let (count, detail) = some_of(all.iter(), |one| one.detail.clone()).unwrap_or_default();
+            let since = all.iter().filter_map(|one| one.since).min().unwrap_or(now);
+            problems.push(Incident { count, since, ..problem(kind, part, detail) });
+        }
         problems
     }
 }

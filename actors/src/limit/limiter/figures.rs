@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Limiter;
 use crate::limit::Call;
 use crate::telemetry::status::{Limit, Spend};
-use crate::telemetry::{PauseSample, QuotaSample};
+use crate::telemetry::{PauseKind, PauseSample, QuotaSample};
 use crate::time::Time;
 
 impl Limiter {
@@ -35,6 +35,7 @@ impl Limiter {
                     used,
                     left: counter.rule.max.saturating_sub(used),
                     other_processes,
+                    ended_processes: 0,
                     outsiders,
                     spenders: spenders
                         .map(|(name, &total)| ((*name).into(), Spend { total, last_minute: 0 }))
@@ -52,11 +53,16 @@ impl Limiter {
         QuotaSample {
             limits,
             pauses: pauses
-                .map(|(scope, ban, left)| PauseSample { scope: scope.to_owned(), ban, left })
+                .map(|(scope, ban, left)| {
+                    let kind = if ban { PauseKind::Ban } else { PauseKind::Throttle };
+                    PauseSample { scope: scope.to_owned(), kind, since: None, left }
+                })
                 .collect(),
             processes: self.processes,
             halted: self.halted,
+            halted_since: None,
             store_down: self.store.failed,
+            store_problem: None,
         }
     }
 }
