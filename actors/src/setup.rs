@@ -58,6 +58,8 @@ pub struct KeySetup {
     pub cancel_on_exit: bool,
     /// Its caps.
     pub caps: Caps,
+    /// For a key or token that is not in the settings, a short hash that tells it from other such keys.
+    pub unlisted: Option<Arc<str>>,
 }
 
 impl KeySetup {

@@ -100,7 +100,7 @@ impl Site {
         let name = setup.name;
         let transport = Transport::new(setup.profile.timeout, &setup.roots, resolver, clock)
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
-        let guests = setup.has_guests.then(|| KeySetup::guest().scope());
+        let guests = setup.has_guests.then(|| KeySetup::guest("").scope());
         let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).chain(guests).collect();
         let limiter = Limiter::new(&setup.profile, &Vec::from_iter(accounts.clone()), clock.now());
         let ledger =

@@ -46,7 +46,7 @@ impl Gate {
             Proof::Named(_) if !reads => return self.refuse(Snag::Unproven, "this call is not signed"),
             Proof::None if is_plain && reads => (None, Sending::Shared),
             Proof::None => (None, as_it_came()),
-            Proof::Foreign(_) => (Some(Arc::new(KeySetup::guest())), as_it_came()),
+            Proof::Foreign(shown) => (Some(Arc::new(KeySetup::guest(&shown))), as_it_came()),
             Proof::LoggedIn(key) => (Some(key), Sending::Signed(Box::new(|wire| wire))),
             Proof::Renewable(key) if reads && !is_public => {
                 (Some(key), Sending::Signed(Box::new(move |wire| keep_options(wire, &call))))

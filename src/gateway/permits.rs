@@ -63,7 +63,7 @@ impl Gate {
         let named = keys.iter().find(|key| key.name.eq_ignore_ascii_case(name.unwrap_or("main")));
         match (named, name, keys.as_slice()) {
             (Some(key), ..) | (None, None, [key]) => Ok(key.clone()),
-            (None, None, []) => Ok(Arc::new(KeySetup::guest())),
+            (None, None, []) => Ok(Arc::new(KeySetup::guest(""))),
             _ => Err(error(400, "give `credential` as the name of one of this venue's credentials")),
         }
     }

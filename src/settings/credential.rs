@@ -47,5 +47,6 @@ fn read(name: &str, mut table: Table<'_>, venue: &dyn Venue, dry_run: bool) -> K
         withdrawals,
         cancel_on_exit,
         caps,
+        unlisted: None,
     }
 }

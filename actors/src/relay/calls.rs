@@ -8,6 +8,7 @@ use std::time::Duration;
 use awc::http::header::HeaderMap;
 use bytes::Bytes;
 use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
 
 use crate::error::{CallError, NotSent};
 use crate::hub::KeySetup;
@@ -21,8 +22,11 @@ use crate::site::Site;
 const GUEST: &str = "(guest)";
 
 impl KeySetup {
-    /// Stands for every key that is not in the settings. Nothing says whose they are, so they count as `main`'s.
-    pub fn guest() -> KeySetup {
+    /// Stands for a key or token that is not in the settings. Nothing says whose it is, so it counts as `main`'s.
+    /// Only a hash of `shown` is kept.
+    pub fn guest(shown: &str) -> KeySetup {
+        let hash = digest(&SHA256, shown.as_bytes());
+        let hash: String = hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
         KeySetup {
             name: GUEST,
             account: "main".into(),
@@ -31,12 +35,13 @@ impl KeySetup {
             withdrawals: true,
             cancel_on_exit: false,
             caps: Default::default(),
+            unlisted: Some(hash.into()),
         }
     }
 
-    /// Whether it is not in the settings, where no name can begin with a bracket.
+    /// Whether it is not in the settings.
     pub fn is_guest(&self) -> bool {
-        self.name.starts_with('(')
+        self.unlisted.is_some()
     }
 }
 

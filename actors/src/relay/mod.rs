@@ -52,9 +52,9 @@ impl Source {
     }
 
     /// The socket of a key that is not in the settings. Only the venue can check its proof, so it is never shared.
-    pub fn of_guest(speaker: Option<Speaker>) -> Source {
+    pub fn of_guest(key: &str, speaker: Option<Speaker>) -> Source {
         let name = format!("guest {:x}", rand::random::<u128>());
-        Source { name, key: Some(Arc::new(KeySetup::guest())), speaker }
+        Source { name, key: Some(Arc::new(KeySetup::guest(key))), speaker }
     }
 }
 

@@ -202,7 +202,7 @@ impl UserSocket {
                 let speaker: Speaker = Arc::new(move |_| {
                     Ok(Box::new(Account(Box::new(UserStream { params: as_sent.clone() }))))
                 });
-                Source::of_guest(Some(speaker))
+                Source::of_guest(&name, Some(speaker))
             }
         };
         if self.subscriptions.values().any(|known| *known == name) {

@@ -128,7 +128,9 @@ impl<D: Teller> BrokerFront<D> {
         if [name, secret].iter().any(|text| text.is_empty() || !text.chars().all(|c| c.is_ascii_graphic())) {
             return Err(unproven());
         }
-        let (mut guests, id) = (self.guests.lock(), digest(&format!("{name}\n{secret}")));
+        let shown = format!("{name}\n{secret}");
+        let id = digest(&shown);
+        let mut guests = self.guests.lock();
         if let Some(guest) = guests.get(&id) {
             return Ok(guest.clone());
         }
@@ -145,7 +147,7 @@ impl<D: Teller> BrokerFront<D> {
             Arc::get_mut(&mut signer).and_then(|key| (key as &mut dyn Any).downcast_mut::<BrokerKey<D>>());
         own.ok_or_else(unproven)?.scope = None;
         let name = intern(&format!("({})", hex::encode(&id[..4])));
-        let guest = Arc::new(KeySetup { name, signer: Some(signer), ..KeySetup::guest() });
+        let guest = Arc::new(KeySetup { name, signer: Some(signer), ..KeySetup::guest(&shown) });
         Ok(guests.entry(id).or_insert(guest).clone())
     }
 

@@ -75,7 +75,7 @@ impl Front for UpbitFront {
             "/websocket/v1" => None,
             "/websocket/v1/private" => Some(match (self.prove(call)?, call.header("authorization")) {
                 ((Proof::Verified(key), false), _) => Account::Listed(key),
-                ((Proof::Foreign(_), _), Some(header)) => Account::guest(header),
+                ((Proof::Foreign(key), _), Some(header)) => Account::guest(&key, header),
                 _ => return Err(self.refuse(Snag::Unproven, "this socket needs a token without a query")),
             }),
             _ => {

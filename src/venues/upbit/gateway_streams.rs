@@ -148,8 +148,8 @@ pub(super) enum Account {
 }
 
 impl Account {
-    pub fn guest(authorization: &str) -> Account {
-        Account::Guest(Source::of_guest(None), authorization.to_owned())
+    pub fn guest(access_key: &str, authorization: &str) -> Account {
+        Account::Guest(Source::of_guest(access_key, None), authorization.to_owned())
     }
 }
 
