@@ -10,6 +10,7 @@ use rust_decimal::Decimal;
 
 use super::{StateDir, is_halted};
 
+/// The tables of format 1. They never change; [`upgrade_to_format_2`] builds on them.
 pub(super) const SCHEMA: &str = "
     CREATE TABLE orders (
         account TEXT NOT NULL, file TEXT NOT NULL, strategy TEXT NOT NULL, id TEXT NOT NULL,
@@ -18,6 +19,11 @@ pub(super) const SCHEMA: &str = "
     CREATE TABLE ordered (
         account TEXT NOT NULL, currency TEXT NOT NULL, until INTEGER NOT NULL, value TEXT NOT NULL,
         PRIMARY KEY (account, currency, until))";
+
+/// Turns the tables and rows of format 1 into format 2, inside the caller's transaction. A new journal passes here too.
+pub(super) fn upgrade_to_format_2(_journal: &Connection) -> rusqlite::Result<()> {
+    Ok(())
+}
 
 pub(crate) struct SqliteJournal {
     database: Connection,

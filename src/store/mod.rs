@@ -8,6 +8,7 @@
 //! lock           held while a process opens the directory; not empty once the databases exist
 //! ```
 
+mod format;
 mod journal;
 mod limits;
 #[cfg(feature = "redis")]
@@ -23,13 +24,12 @@ use std::time::{Duration, Instant};
 use moorline_actors::store::StoreError;
 use rusqlite::{Connection, ErrorCode};
 
+use self::format::{FORMAT, Layout};
 pub(crate) use self::journal::SqliteJournal;
 pub(crate) use self::limits::SqliteStore;
 #[cfg(feature = "redis")]
 pub(crate) use self::redis::RedisStore;
 
-/// The version of everything in the directory, kept as each database's `user_version`.
-const FORMAT: u32 = 1;
 const OPEN_WITHIN: Duration = Duration::from_secs(5);
 
 /// This process's place in a state directory.
@@ -97,7 +97,13 @@ pub(crate) fn is_halted(path: &Path) -> bool {
 /// Whether any process that uses the directory is running.
 #[cfg(feature = "cli")]
 pub(crate) fn is_in_use(path: &Path) -> bool {
-    fs::read_dir(path.join("processes")).into_iter().flatten().flatten().any(|entry| is_held(&entry.path()))
+    live_processes(path).next().is_some()
+}
+
+/// The names of the running processes that use the directory.
+fn live_processes(path: &Path) -> impl Iterator<Item = String> {
+    let files = fs::read_dir(path.join("processes")).into_iter().flatten().flatten();
+    files.filter(|file| is_held(&file.path())).map(|file| file.file_name().to_string_lossy().into_owned())
 }
 
 /// Whether the process whose file this is still runs.
@@ -124,7 +130,7 @@ pub(crate) fn open(path: &Path) -> Result<(SqliteStore, SqliteJournal), StoreErr
             TryLockError::Error(error) => return Err(io_error(error)),
         }
     }
-    let process = format!("{}-{:08x}", std::process::id(), rand::random::<u32>());
+    let process = format::new_process_name();
     let alive = open_private_file(&path.join("processes").join(&process)).map_err(io_error)?;
     alive.lock().map_err(io_error)?;
     let dir = Arc::new(StateDir { path: path.to_owned(), process, _alive: alive });
@@ -135,9 +141,8 @@ pub(crate) fn open(path: &Path) -> Result<(SqliteStore, SqliteJournal), StoreErr
     }
 
     let is_new = lock.metadata().map_err(io_error)?.len() == 0;
-    let store = SqliteStore::new(dir.database("limits.db", limits::SCHEMA, is_new)?, dir.clone())?;
-    let journal =
-        SqliteJournal::new(dir.database("orders.db", journal::SCHEMA, is_new)?, dir.clone(), store.clock)?;
+    let store = SqliteStore::new(dir.database(&format::LIMITS, is_new)?, dir.clone())?;
+    let journal = SqliteJournal::new(dir.database(&format::ORDERS, is_new)?, dir.clone(), store.clock)?;
     if is_new {
         lock.write_all(b"moorline\n").map_err(io_error)?;
     }
@@ -153,7 +158,25 @@ impl StateDir {
         sql_error(&self.path, error)
     }
 
-    fn database(&self, name: &str, schema: &str, may_create: bool) -> Result<Connection, StoreError> {
+    /// A process of the older release would go on writing format 1 into an upgraded database.
+    fn check_that_no_older_release_runs(&self) -> Result<(), StoreError> {
+        let older: Vec<_> =
+            live_processes(&self.path).filter(|name| format::is_of_older_release(name)).collect();
+        if older.is_empty() {
+            return Ok(());
+        }
+        let pids: Vec<_> = older.iter().map(|name| format::pid_of(name)).collect();
+        Err(failed(
+            &self.path,
+            format_args!(
+                "it has to be upgraded, and an older Moorline still uses it (process {}); stop that first",
+                pids.join(", ")
+            ),
+        ))
+    }
+
+    fn database(&self, layout: &Layout, may_create: bool) -> Result<Connection, StoreError> {
+        let name = layout.file;
         let file = self.path.join(name);
         // Closing any handle on a database drops this process's locks on it, so only a new one is touched.
         if !file.exists() {
@@ -164,25 +187,28 @@ impl StateDir {
             database.busy_timeout(OPEN_WITHIN)?;
             // The log grows while a frozen process keeps it from being folded in, and would never shrink again.
             database.pragma_update(None, "journal_size_limit", 4 << 20)?;
-            let version: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            let version = format::version(&database)?;
             if version == 0 && may_create {
                 database.pragma_update(None, "journal_mode", "wal")?;
-                database
-                    .execute_batch(&format!("BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT"))?;
             }
             let check: String = database.pragma_query_value(None, "quick_check", |row| row.get(0))?;
             Ok((database, version, check))
         };
-        match open().map_err(|error| self.error(&error))? {
-            (_, 0, _) if !may_create => Err(damaged(&self.path, format_args!("{name} is missing or empty"))),
-            (_, version, _) if version > FORMAT => Err(failed(
-                &self.path,
-                format_args!("a newer Moorline wrote it, in format {version}; upgrade this one"),
-            )),
-            (_, _, check) if check != "ok" => {
-                Err(damaged(&self.path, format_args!("{name} fails its check")))
-            }
-            (database, ..) => Ok(database),
+        let (database, version, check) = open().map_err(|error| self.error(&error))?;
+        if version == 0 && !may_create {
+            return Err(damaged(&self.path, format_args!("{name} is missing or empty")));
         }
+        if version > FORMAT {
+            let problem = format_args!("a newer Moorline wrote it, in format {version}; upgrade this one");
+            return Err(failed(&self.path, problem));
+        }
+        if check != "ok" {
+            return Err(damaged(&self.path, format_args!("{name} fails its check")));
+        }
+        if version < FORMAT {
+            self.check_that_no_older_release_runs()?;
+            layout.upgrade(&database, version).map_err(|error| self.error(&error))?;
+        }
+        Ok(database)
     }
 }
