@@ -16,6 +16,7 @@ use crate::events::Events;
 use crate::inbox::Inbox;
 use crate::limit::Caller;
 pub use crate::orders::Caps;
+pub use crate::proxy::{BadProxy, Proxy, ProxySetting};
 pub use crate::setup::{KeySetup, VenueSetup};
 use crate::site::{Commons, Run, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, Store, StoreError, Worker};

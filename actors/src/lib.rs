@@ -26,6 +26,7 @@ mod permit;
 mod pipeline;
 pub mod port;
 mod profile;
+mod proxy;
 mod reference;
 pub mod relay;
 mod request;

@@ -7,6 +7,7 @@ use rustls::pki_types::CertificateDer;
 use crate::error::NotSent;
 use crate::orders::Caps;
 use crate::profile::{Action, Addresses, Price, Profile, Signing};
+use crate::proxy::ProxySetting;
 use crate::topic::intern;
 use crate::venue::{Key, Venue};
 
@@ -27,6 +28,8 @@ pub struct VenueSetup {
     pub addresses: Addresses,
     /// Certificates to trust beside the public roots.
     pub roots: Vec<CertificateDer<'static>>,
+    /// The proxy for its calls and sockets.
+    pub proxy: ProxySetting,
     /// How many sockets carry each public stream.
     pub connections: usize,
     /// Whether its thread spins, where it would sleep, while it waits for the sockets.

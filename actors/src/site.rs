@@ -98,7 +98,7 @@ impl Site {
     ) -> Result<(Rc<Site>, SiteHandle), StoreError> {
         let Commons { store, journal, clock, resolver, supervisor, reporter } = commons;
         let name = setup.name;
-        let transport = Transport::new(setup.profile.timeout, &setup.roots, resolver, clock)
+        let transport = Transport::new(setup.profile.timeout, &setup.roots, &setup.proxy, resolver, clock)
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
         let guests = setup.has_guests.then(|| KeySetup::guest("").scope());
         let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).chain(guests).collect();

@@ -5,16 +5,18 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use actix_http::h1::{ClientCodec, MessageType};
+use actix_rt::net::TcpStream;
 use actix_service::boxed::{self, BoxService};
 use actix_service::{Service, ServiceExt, fn_service};
 use actix_tls::connect::{self, Resolve};
 use awc::error::{ConnectError, SendRequestError, WsClientError};
-use awc::http::{Method, StatusCode};
+use awc::http::{Method, StatusCode, Uri};
 use awc::middleware::Transform;
 use awc::{BoxedSocket, ConnectRequest, ConnectResponse};
 use bytes::{Bytes, BytesMut};
@@ -23,6 +25,7 @@ use futures_util::future::LocalBoxFuture;
 use rustls::pki_types::CertificateDer;
 
 use crate::bodies::Bodies;
+use crate::proxy::{Proxy, ProxySetting};
 use crate::request::{Response, Wire};
 use crate::time::{Clock, Time};
 
@@ -58,9 +61,14 @@ impl Transport {
     pub fn new(
         timeout: Duration,
         extra_roots: &[CertificateDer<'static>],
+        proxy: &ProxySetting,
         resolver: Resolver,
         clock: Clock,
     ) -> Result<Transport, rustls::Error> {
+        if let Some(cause) = &proxy.warning {
+            tracing::warn!(event = "no_proxy", cause, "connecting without a proxy");
+        }
+        let proxy = proxy.proxy.clone().map(Rc::new);
         let mut roots = rustls::RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
         extra_roots.iter().try_for_each(|root| roots.add(root.clone()))?;
         #[expect(deprecated, reason = "ring needs only a C compiler on every platform that we build for")]
@@ -73,15 +81,12 @@ impl Transport {
         tls.alpn_protocols = vec![b"http/1.1".to_vec()];
         let tls = Arc::new(tls);
         let new_client = move || {
-            let tcp = connect::Connector::new(connect::Resolver::custom(Lookup(resolver.clone())))
-                .service()
-                .map(|connection| {
-                    let connection: connect::Connection<awc::http::Uri, actix_rt::net::TcpStream> =
-                        connection;
-                    // Nagle's algorithm would hold a second small write for 40 ms.
-                    let _ = connection.io_ref().set_nodelay(true);
-                    connection
-                });
+            let direct =
+                connect::Connector::new(connect::Resolver::custom(Lookup(resolver.clone()))).service();
+            let proxy = proxy.clone();
+            // A proxy's deadline comes before awc's, whose error would not name the proxy.
+            let tcp =
+                fn_service(move |target| open(direct.clone(), proxy.clone(), target, timeout * 29 / 100));
             // Connecting must time out before the call does, or "not sent" could not be told from "unknown".
             // The pool has no limit, so that a cancel never waits for a slot; the limiter bounds open calls.
             let connector = awc::Connector::new()
@@ -193,6 +198,25 @@ impl Transport {
     }
 }
 
+/// Makes the TCP connection for a call or a dial.
+async fn open(
+    direct: connect::ConnectorService,
+    proxy: Option<Rc<Proxy>>,
+    target: connect::ConnectInfo<Uri>,
+    tunnel_within: Duration,
+) -> Result<connect::Connection<Uri, TcpStream>, connect::ConnectError> {
+    let connection = match proxy.filter(|proxy| proxy.carries(target.hostname())) {
+        Some(proxy) => {
+            let tunnel = proxy.connect(&direct, (target.hostname(), target.port()), tunnel_within).await;
+            connect::Connection::new(target.request().clone(), tunnel.map_err(connect::ConnectError::Io)?)
+        }
+        None => direct.call(target).await?,
+    };
+    // Nagle's algorithm would hold a second small write for 40 ms.
+    let _ = connection.io_ref().set_nodelay(true);
+    Ok(connection)
+}
+
 fn failure(error: SendRequestError) -> Failure {
     match error {
         // awc reports this after a server has read a whole request and closed.
@@ -263,7 +287,9 @@ mod tests {
     fn a_call_that_was_frozen_past_its_timeout_takes_no_further_step() {
         let timeout = Duration::from_millis(20);
         let ended = actix::System::new().block_on(async {
-            let transport = Transport::new(timeout, &[], system_resolver(), Clock::from_wall()).unwrap();
+            let transport =
+                Transport::new(timeout, &[], &ProxySetting::default(), system_resolver(), Clock::from_wall())
+                    .unwrap();
             let frozen = async {
                 std::thread::sleep(2 * timeout);
                 tokio::task::yield_now().await;

@@ -6,7 +6,7 @@ mod outbox;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorline_actors::hub::{Courier, Hub, Monitor, Resolver};
+use moorline_actors::hub::{Courier, Hub, Monitor, ProxySetting, Resolver};
 use moorline_actors::store::StoreError;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -22,6 +22,7 @@ const FAREWELL_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(crate) struct Webhook {
     pub url: SecretString,
+    pub proxy: ProxySetting,
     pub format: Format,
     /// What messages call this runtime.
     pub name: String,
@@ -34,7 +35,7 @@ pub(crate) struct Webhook {
 pub(crate) fn start(hub: &mut Hub, webhook: Webhook, resolver: Resolver) -> Result<(), StoreError> {
     let monitor = hub.monitor().clone();
     hub.start_service("moorline-alerts", async move |stopped| {
-        let courier = match Courier::new(SEND_WITHIN, resolver) {
+        let courier = match Courier::new(SEND_WITHIN, &webhook.proxy, resolver) {
             Ok(courier) => courier,
             Err(cause) => return tracing::error!(event = "webhook_failed", cause, "no alert will be sent"),
         };

@@ -31,6 +31,12 @@ pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
             venue.addresses.rest,
             if venue.dry_run { " (dry run)" } else { "" }
         ))?;
+        if let Some(proxy) = &venue.proxy.proxy {
+            say(format_args!("  proxy: {proxy}"))?;
+        }
+        if let Some(warning) = &venue.proxy.warning {
+            say(format_args!("  warning: {warning}"))?;
+        }
         well &= limits(venue, client.as_ref()).await?;
         for key in venue.keys.iter().filter(|key| key.signer.is_some()) {
             let verdict = match &client {

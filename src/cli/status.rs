@@ -44,7 +44,8 @@ impl ShowStatus {
             });
         }
         let headers = access.token.iter().map(|token| (TOKEN_HEADER, token.expose_secret().to_owned()));
-        let courier = Courier::new(ANSWER_WITHIN, system_resolver()).map_err(Failure::Other)?;
+        let courier =
+            Courier::new(ANSWER_WITHIN, &Default::default(), system_resolver()).map_err(Failure::Other)?;
         let reply = courier.get(&format!("http://{address}/status"), headers.collect()).await;
         let reply = reply.map_err(|cause| {
             Failure::Other(format!("nothing answers at {address} ({cause}); is Moorline running?"))

@@ -7,6 +7,7 @@ mod document;
 #[cfg(feature = "gateway")]
 mod gateway;
 mod monitoring;
+mod proxy;
 #[cfg(feature = "redis")]
 pub(crate) mod shared;
 mod table;

@@ -31,7 +31,8 @@ pub(super) fn admin(
 }
 
 pub(super) fn alerts(mut table: Table<'_>) -> Option<Webhook> {
-    let wanted = ["webhook", "format", "chat_id", "name", "after", "every"].iter().any(|key| table.has(key));
+    let wanted =
+        ["webhook", "format", "chat_id", "name", "after", "every", "proxy"].iter().any(|key| table.has(key));
     if wanted && !table.has("webhook") {
         table.problem("webhook", "missing; add webhook = \"${NAME}\", with the address in NAME");
     }
@@ -71,5 +72,6 @@ pub(super) fn alerts(mut table: Table<'_>) -> Option<Webhook> {
     let name = table.text("name").map_or("moorline".into(), |name| name.chars().take(80).collect());
     let after = table.duration("after", Duration::ZERO..=DAY).unwrap_or(Duration::from_secs(60));
     let every = table.duration("every", Duration::from_secs(1)..=DAY).unwrap_or(Duration::from_secs(30));
-    Some(Webhook { url: String::from(url?).into(), format, name, after, every })
+    let proxy = super::proxy::read(&mut table);
+    Some(Webhook { url: String::from(url?).into(), proxy, format, name, after, every })
 }

@@ -81,7 +81,7 @@ impl<'a> Table<'a> {
         table
     }
 
-    fn path_to(&self, key: &str) -> String {
+    pub fn path_to(&self, key: &str) -> String {
         if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
     }
 

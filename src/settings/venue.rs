@@ -9,7 +9,7 @@ use moorline_actors::venue::{Profile, intern};
 
 use super::document::{parse_toml, read_text};
 use super::table::{DAY, HOUR, TENTH, Table, hint};
-use super::{addresses, credential};
+use super::{addresses, credential, proxy};
 use crate::venues::{KINDS, Kind};
 
 pub(crate) fn parse_profile(toml: &str) -> Result<Profile, String> {
@@ -66,6 +66,7 @@ pub(super) fn read(
         .into_iter()
         .for_each(|reason| table.problem("connections", reason));
     let roots = addresses::roots(&mut table);
+    let proxy = proxy::read(&mut table);
     let busy_poll = table.flag("busy_poll").unwrap_or(false);
     let inline = table.texts("inline").iter().map(|strategy| strategy.to_lowercase()).collect();
     let has_guests = read_gateway(name, kind.name, &mut table);
@@ -83,6 +84,7 @@ pub(super) fn read(
         profile,
         addresses,
         roots,
+        proxy,
         connections,
         busy_poll,
         inline,

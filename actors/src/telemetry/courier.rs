@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use awc::http::Method;
 
+use crate::proxy::ProxySetting;
 use crate::request::{Response, Wire};
 use crate::time::Clock;
 use crate::transport::{Failure, Resolver, Transport};
@@ -13,8 +14,8 @@ pub struct Courier(Transport);
 
 impl Courier {
     /// It must be made, and used, inside an actix system.
-    pub fn new(timeout: Duration, resolver: Resolver) -> Result<Courier, String> {
-        let transport = Transport::new(timeout, &[], resolver, Clock::from_wall());
+    pub fn new(timeout: Duration, proxy: &ProxySetting, resolver: Resolver) -> Result<Courier, String> {
+        let transport = Transport::new(timeout, &[], proxy, resolver, Clock::from_wall());
         transport.map(Courier).map_err(|error| error.to_string())
     }
 

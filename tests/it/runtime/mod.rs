@@ -6,6 +6,7 @@ mod inline;
 mod pipeline;
 #[cfg(unix)]
 mod pipes;
+mod proxies;
 mod settings;
 mod strategies;
 mod supervision;

@@ -2,6 +2,7 @@
 
 mod logs;
 mod process;
+pub mod proxy;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
