@@ -91,15 +91,25 @@ impl Runtime {
             tracing::warn!(event = "halted", "new orders are halted until `moorline resume`");
         }
         #[cfg(feature = "redis")]
-        let store: Box<dyn moorline_actors::store::Store> = match &settings.shared {
-            Some(shared) => Box::new(store::RedisStore::open(shared, store)?),
-            None => Box::new(store),
+        let (store, totals): (Box<dyn moorline_actors::store::Store>, _) = match &settings.shared {
+            Some(shared) => {
+                let store = store::RedisStore::open(shared, store)?;
+                let totals = Box::new(store.totals());
+                (Box::new(store), Some(totals as _))
+            }
+            None => (Box::new(store), None),
         };
         #[cfg(not(feature = "redis"))]
-        let store = Box::new(store);
+        let (store, totals) = (Box::new(store), None);
         let journal = Box::new(journal);
-        let mut hub =
-            Hub::start(Setup { venues: settings.venues, store, journal, shares: settings.shares, resolver })?;
+        let mut hub = Hub::start(Setup {
+            venues: settings.venues,
+            store,
+            journal,
+            totals,
+            shares: settings.shares,
+            resolver,
+        })?;
         #[cfg(feature = "gateway")]
         let gateways =
             bound.into_iter().map(|bound| bound.serve(&hub, &settings.access)).collect::<Result<_, _>>()?;

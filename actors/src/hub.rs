@@ -19,7 +19,7 @@ pub use crate::orders::Caps;
 pub use crate::proxy::{BadProxy, Proxy, ProxySetting};
 pub use crate::setup::{KeySetup, VenueSetup};
 use crate::site::{Commons, Run, Site, SiteHandle};
-use crate::store::{Clock, Finish, Journal, Store, StoreError, Worker};
+use crate::store::{Clock, Finish, Journal, SharedTotals, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};
 use crate::supervisor::{Author, End, Supervisor};
 use crate::telemetry::{self, Reporter, Telemetry};
@@ -43,6 +43,8 @@ pub struct Setup {
     pub store: Box<dyn Store>,
     /// Where orders are kept.
     pub journal: Box<dyn Journal>,
+    /// Where hosts share their totals against `max_period_value`, if they do.
+    pub totals: Option<Box<dyn SharedTotals>>,
     /// Callers' shares of the quota, by lower-case name; 1 for any other.
     pub shares: HashMap<String, f64>,
     /// How host names are resolved.
@@ -152,9 +154,13 @@ impl Hub {
             services: Vec::new(),
             workers: vec![finish_store, finish_journal],
         };
+        let totals = setup.totals.map(|totals| Worker::start("moorline-totals", totals));
+        let (totals, finish_totals) = totals.transpose().map_err(thread_error)?.unzip();
+        hub.workers.extend(finish_totals);
         let commons = Commons {
             store,
             journal,
+            totals,
             clock,
             resolver: setup.resolver,
             supervisor: supervisor.clone(),

@@ -2,7 +2,7 @@
 
 use tokio::sync::oneshot;
 
-use crate::error::CallError;
+use crate::error::{CallError, NotSent};
 use crate::limit::Outcome;
 use crate::pipeline::Rest;
 use crate::request::{Request, Response};
@@ -39,11 +39,20 @@ impl Rest {
         grant.sending();
         let (permit, used) = oneshot::channel();
         let pipeline = self.pipeline.clone();
+        let raw_call = self.raw_call.clone().inspect(|raw_call| raw_call.handle_sending());
         actix_rt::spawn(async move {
-            match tokio::time::timeout(2 * pipeline.setup.profile.timeout, used).await {
-                Ok(Ok(Use::Answered(response))) => drop(pipeline.settle(grant, response, &request.path, &[])),
-                Ok(Ok(Use::Unused)) => drop(grant.settle(&Outcome::NotSent)),
-                _ => drop(grant),
+            let result = match tokio::time::timeout(2 * pipeline.setup.profile.timeout, used).await {
+                Ok(Ok(Use::Answered(response))) => {
+                    pipeline.settle(grant, response, &request.path, &[]).map_err(|setback| setback.error)
+                }
+                Ok(Ok(Use::Unused)) => {
+                    grant.settle(&Outcome::NotSent);
+                    Err(NotSent::Withdrawn.into())
+                }
+                _ => Err(CallError::Unknown("the permit was not reported".into())),
+            };
+            if let Some(raw_call) = raw_call {
+                raw_call.handle_reply(result.as_ref());
             }
         });
         Ok(Permit(permit))

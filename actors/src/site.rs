@@ -15,12 +15,12 @@ use crate::credential::{Credential, Ledger};
 use crate::error::NotSent;
 use crate::feed::{Feed, FeedRules, Interest};
 use crate::hub::{KeySetup, Resolver, VenueSetup};
-use crate::limit::{Caller, Limiter};
+use crate::limit::{Caller, Lane, Limiter};
 use crate::orders::{Desk, Orders};
 use crate::pipeline::{Pipeline, Rest};
 use crate::reference::{Directory, Reference};
 use crate::request::Request;
-use crate::store::{Clock, Journal, Store, StoreError, Worker};
+use crate::store::{Clock, Journal, SharedTotals, Store, StoreError, Worker};
 use crate::supervisor::{Supervisor, attach};
 use crate::telemetry::{Reporter, keep_sampling};
 use crate::transport::Transport;
@@ -33,6 +33,7 @@ const ORDERS_PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) struct Commons {
     pub store: Worker<dyn Store>,
     pub journal: Worker<dyn Journal>,
+    pub totals: Option<Worker<dyn SharedTotals>>,
     pub clock: Clock,
     pub resolver: Resolver,
     pub supervisor: Supervisor,
@@ -96,7 +97,7 @@ impl Site {
         setup: Arc<VenueSetup>,
         commons: Commons,
     ) -> Result<(Rc<Site>, SiteHandle), StoreError> {
-        let Commons { store, journal, clock, resolver, supervisor, reporter } = commons;
+        let Commons { store, journal, totals, clock, resolver, supervisor, reporter } = commons;
         let name = setup.name;
         let transport = Transport::new(setup.profile.timeout, &setup.roots, &setup.proxy, resolver, clock)
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
@@ -147,6 +148,7 @@ impl Site {
                 key.clone(),
                 directory.clone(),
                 journal.clone(),
+                totals.clone(),
                 feed.clone(),
             ));
             orders.insert(
@@ -169,14 +171,17 @@ impl Site {
     }
 
     /// Applies the halt and the caps to a raw request that may place an order. Gives it back with what is left
-    /// of its deadline.
-    pub async fn admit(&self, rest: &Rest, request: Request) -> Result<Request, NotSent> {
+    /// of its deadline, and has `rest` tell the caps how an order or a cancel ends.
+    pub async fn admit(&self, rest: &mut Rest, request: Request) -> Result<Request, NotSent> {
         let (_, call) = rest.prepare(&request)?;
         let desk = rest.key.as_deref().and_then(|key: &KeySetup| self.desks.get(key.name));
+        if call.lane == Lane::Cancel {
+            rest.raw_call = desk.and_then(Desk::watch_raw_cancel);
+        }
         let Some(desk) = desk.filter(|_| call.places_order) else { return Ok(request) };
-        tokio::select! {
+        rest.raw_call = tokio::select! {
             // Boxed, or every read would carry its large state.
-            admitted = Box::pin(desk.admit_raw(rest, &request)) => admitted,
+            admitted = Box::pin(desk.admit_raw(rest, &request, call.deadline)) => admitted,
             () = self.pipeline.ledger.clock.sleep_until(call.deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
         }?;
         Ok(request.deadline(call.deadline - rest.now()))
@@ -191,5 +196,6 @@ impl Site {
         let _ = self.feed.actor.send(Interest::Close).await;
         self.pipeline.trunks.close().await;
         self.pipeline.ledger.close().await;
+        join_all(self.desks.values().map(|desk| desk.finish())).await;
     }
 }

@@ -6,7 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-pub use crate::orders::journal::{Allowance, Entry, Journal, JournalWrite, Owner};
+pub use crate::orders::caps::{
+    Allowance, Charge, Charged, Denial, KnownOrder, OpenCap, OpenCount, SharedTotals, Standing, Usage,
+    VenueOrderId,
+};
+pub use crate::orders::journal::{Entry, Journal, JournalWrite, Owner, Written};
 use crate::time::on_clock_ahead;
 pub use crate::time::{Clock, Time};
 

@@ -335,6 +335,17 @@ pub struct Search {
     pub conclusive: bool,
 }
 
+/// An order that the reply to a raw call names.
+#[derive(Debug, Clone)]
+pub struct Receipt {
+    /// The instrument.
+    pub symbol: String,
+    /// The venue's id.
+    pub id: String,
+    /// Whether the reply shows that it has ended.
+    pub has_ended: bool,
+}
+
 impl Rest {
     /// Sends a call about something that may not exist. `None` if it is refused with the code `absent`.
     pub async fn send_unless(&self, request: Request, absent: &str) -> Result<Option<Response>, CallError> {
@@ -362,6 +373,17 @@ pub trait Trading {
     /// What a raw call would order, if it is one plain order. Caps are checked against it.
     fn read_order_request(&self, request: &Request) -> Option<NewOrder> {
         None
+    }
+
+    /// The parameter in which a raw order gives its client id.
+    fn client_id_parameter(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The orders that the reply to a raw order or cancel names. It saves the cap on open orders a list, and is
+    /// needed only where [`read_placed`](Self::read_placed) cannot read every such reply.
+    fn read_receipts(&self, response: &Response) -> Vec<Receipt> {
+        Vec::new()
     }
 
     /// Reads the reply to a placement.

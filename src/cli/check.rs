@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use humantime::format_duration;
-use moorline_actors::hub::{KeySetup, VenueSetup};
+use moorline_actors::hub::{Caps, KeySetup, VenueSetup};
 use moorline_actors::venue::Scope;
 
 use super::output::say;
@@ -59,6 +59,9 @@ pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
                 key.account,
                 powers(key)
             ))?;
+            for cap in caps(key) {
+                say(format_args!("    {cap}"))?;
+            }
         }
     }
     Ok(if well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -70,6 +73,24 @@ fn powers(key: &KeySetup) -> &'static str {
         (true, false) => "may trade",
         _ => "read-only",
     }
+}
+
+/// A line for each of a key's caps.
+fn caps(key: &KeySetup) -> Vec<String> {
+    let Caps { order_value, period_value, period, open_orders } = &key.caps;
+    let period = format_duration(*period);
+    let mut lines = Vec::new();
+    for (currency, most) in order_value {
+        lines.push(format!("max_order_value: {} {currency}", most.normalize()));
+    }
+    for (currency, most) in period_value {
+        lines.push(format!("max_period_value: {} {currency} in {period}", most.normalize()));
+    }
+    lines.extend(open_orders.map(|most| format!("max_open_orders: {most}")));
+    if lines.is_empty() && key.trading {
+        lines.push("no caps".into());
+    }
+    lines
 }
 
 /// Prints the limits: the venue's own with a client, else the profile's. False if the venue cannot be reached.

@@ -93,6 +93,9 @@ pub(super) struct Place {
     /// Trade at once in full, or not at all
     #[arg(long, group = "standing", requires = "price")]
     fok: bool,
+    /// Pass the halt and the caps, for this one order
+    #[arg(long)]
+    force: bool,
     /// How long to try to settle an unknown outcome
     #[arg(long, value_parser = humantime::parse_duration, default_value = "90s")]
     wait: Duration,
@@ -196,7 +199,8 @@ impl Place {
         };
         unless_interrupted(&mut signals, prepare).await?;
 
-        let (may_rest, id) = (order.can_rest(), client.place(venue, order));
+        let may_rest = order.can_rest();
+        let id = if self.force { client.place_forced(venue, order) } else { client.place(venue, order) };
         let settled = tokio::select! {
             order = next_state(&mut events, &id, may_rest) => order,
             () = tokio::time::sleep(self.wait) => None,

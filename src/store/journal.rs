@@ -1,13 +1,15 @@
 //! The order journal in SQLite. Every commit is synced to disk.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use moorline_actors::NotSent;
-use moorline_actors::store::{Allowance, Clock, Entry, Journal, JournalWrite, Owner, StoreError, Time};
+use moorline_actors::store::{
+    Clock, Denial, Entry, Journal, JournalWrite, Owner, StoreError, Time, Usage, Written,
+};
 use rusqlite::{Connection, TransactionBehavior};
 use rust_decimal::Decimal;
 
+use super::caps::{self, Counts};
 use super::{StateDir, is_halted};
 
 /// The tables of format 1. They never change; [`upgrade_to_format_2`] builds on them.
@@ -21,8 +23,14 @@ pub(super) const SCHEMA: &str = "
         PRIMARY KEY (account, currency, until))";
 
 /// Turns the tables and rows of format 1 into format 2, inside the caller's transaction. A new journal passes here too.
-pub(super) fn upgrade_to_format_2(_journal: &Connection) -> rusqlite::Result<()> {
-    Ok(())
+pub(super) fn upgrade_to_format_2(journal: &Connection) -> rusqlite::Result<()> {
+    journal.execute_batch(caps::SCHEMA)?;
+    journal.execute_batch(
+        "ALTER TABLE orders ADD COLUMN venue_id TEXT;
+         ALTER TABLE orders ADD COLUMN saved INTEGER NOT NULL DEFAULT 0;
+         UPDATE orders SET venue_id = (body ->> '$.order.symbol') || ' ' || (body ->> '$.venue_id')
+         WHERE json_valid(body)",
+    )
 }
 
 pub(crate) struct SqliteJournal {
@@ -45,82 +53,37 @@ impl SqliteJournal {
     }
 }
 
-fn put(database: &Connection, owner: &Owner, entry: &Entry, process: &str) -> rusqlite::Result<()> {
-    let mut put = database.prepare_cached("INSERT OR REPLACE INTO orders VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    put.execute((&owner.account, &owner.file, &owner.strategy, &entry.id, process, entry.open, &entry.body))
+fn put(
+    database: &Connection,
+    owner: &Owner,
+    entry: &Entry,
+    process: &str,
+    now: Time,
+) -> rusqlite::Result<()> {
+    let Owner { account, file, strategy } = owner;
+    let venue_id = entry.venue_id.as_ref().map(ToString::to_string);
+    let mut put =
+        database.prepare_cached("INSERT OR REPLACE INTO orders VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    put.execute((account, file, strategy, &entry.id, process, entry.open, &entry.body, venue_id, now.0))
         .map(drop)
+}
+
+fn remove(database: &Connection, counts: &mut Counts<'_>, account: &str, id: &str) -> rusqlite::Result<()> {
+    database.prepare_cached("DELETE FROM orders WHERE account = ? AND id = ?")?.execute((account, id))?;
+    counts.end_charge(account, id, None)
 }
 
 /// The entries of the owner's strategy, each with its settings file and the process that holds it.
 fn entries_of(database: &Connection, owner: &Owner) -> rusqlite::Result<Vec<(String, String, Entry)>> {
     let read = |row: &rusqlite::Row<'_>| {
-        Ok((row.get(0)?, row.get(1)?, Entry { id: row.get(2)?, open: row.get(3)?, body: row.get(4)? }))
+        let entry =
+            Entry { id: row.get(2)?, open: row.get(3)?, body: row.get(4)?, venue_id: None, traded: None };
+        Ok((row.get(0)?, row.get(1)?, entry))
     };
     database
         .prepare("SELECT file, process, id, open, body FROM orders WHERE account = ? AND strategy = ?")?
         .query_map((&owner.account, &owner.strategy), read)?
         .collect()
-}
-
-/// Counts an order against the account's caps, or says which it would pass.
-fn charge(
-    database: &Connection,
-    dir: &StateDir,
-    account: &str,
-    allowance: &Allowance,
-    now: Time,
-) -> rusqlite::Result<Result<(), NotSent>> {
-    if let Some(most) = allowance.open_orders {
-        let mut select = database.prepare_cached("SELECT process, id, open FROM orders WHERE account = ?")?;
-        let (mut held, mut alive) = (HashMap::<String, bool>::new(), HashMap::<String, bool>::new());
-        for row in select.query_map([account], |row| row.try_into())? {
-            let (process, id, open) = row?;
-            // Nobody follows a dead process's orders, so only the venue's list says whether they are open.
-            if *alive.entry(process).or_insert_with_key(|process| dir.is_alive(process)) {
-                held.insert(id, open);
-            }
-        }
-        let elsewhere = allowance.seen_open.iter().filter(|id| !held.contains_key(*id)).count();
-        let open = (held.values().filter(|open| **open).count() + elsewhere) as u64;
-        if open >= most {
-            return Ok(Err(NotSent::OverCap(format!(
-                "{open} orders are open or on their way, and `max_open_orders` is {most}"
-            ))));
-        }
-    }
-    let Some((currency, value, most, period)) = &allowance.value else { return Ok(Ok(())) };
-    database
-        .prepare_cached("DELETE FROM ordered WHERE account = ? AND until <= ?")?
-        .execute((account, now.0))?;
-    let read = |row: &rusqlite::Row<'_>| {
-        let value = row.get_ref(1)?.as_str()?.parse::<Decimal>();
-        Ok((
-            row.get::<_, i64>(0)?,
-            value.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?,
-        ))
-    };
-    let mut select =
-        database.prepare_cached("SELECT until, value FROM ordered WHERE account = ? AND currency = ?")?;
-    let slices: HashMap<i64, Decimal> =
-        select.query_map((account, currency), read)?.collect::<Result<_, _>>()?;
-    let ordered = slices.values().fold(Decimal::ZERO, |sum, slice| sum.saturating_add(*slice));
-    if ordered.saturating_add(*value) > *most {
-        let (ordered, period) = (ordered.normalize(), humantime::format_duration(*period));
-        return Ok(Err(NotSent::OverCap(format!(
-            "{ordered} {currency} was ordered within {period}, and `max_period_value` is {most}"
-        ))));
-    }
-    // Values are summed in hundredths of the period, so the table stays small however many orders there are.
-    let slice = (Time(0) + *period / 100).0.max(1);
-    let until = ((now + *period).0 / slice + 1) * slice;
-    let total = slices.get(&until).copied().unwrap_or_default() + value;
-    database.prepare_cached("INSERT OR REPLACE INTO ordered VALUES (?, ?, ?, ?)")?.execute((
-        account,
-        currency,
-        until,
-        total.to_string(),
-    ))?;
-    Ok(Ok(()))
 }
 
 impl Journal for SqliteJournal {
@@ -137,7 +100,13 @@ impl Journal for SqliteJournal {
         for (file, process, entry) in entries_of(&transaction, owner).map_err(failed)? {
             let same_or_moved = file == owner.file || matches!(std::fs::exists(&file), Ok(false));
             if same_or_moved && !dir.is_alive(&process) && wanted(&entry)? {
-                put(&transaction, owner, &entry, &dir.process).map_err(failed)?;
+                let take = "UPDATE orders SET file = ?, process = ? WHERE account = ? AND id = ?";
+                transaction
+                    .execute(take, (&owner.file, &dir.process, &owner.account, &entry.id))
+                    .map_err(failed)?;
+                Counts::new(&transaction, dir, self.clock.now())
+                    .adopt(&owner.account, &entry.id)
+                    .map_err(failed)?;
                 orphans.push(entry);
             }
         }
@@ -145,24 +114,44 @@ impl Journal for SqliteJournal {
         Ok(orphans)
     }
 
-    fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError> {
+    fn usage(&mut self, account: &str) -> Result<Usage, StoreError> {
+        Counts::new(&self.database, &self.dir, self.clock.now())
+            .usage(account)
+            .map_err(|error| self.dir.error(&error))
+    }
+
+    fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Written>, StoreError> {
         let (dir, halted) = (&self.dir, is_halted(&self.dir.path));
         let mut write = || {
             let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let apply = |write: &JournalWrite| match write {
-                JournalWrite::Admit(..) if halted => Ok(Err(NotSent::Halted)),
-                JournalWrite::Admit(owner, entry, allowance) => {
-                    match (charge(&transaction, dir, &owner.account, allowance, self.clock.now())?, entry) {
-                        (Ok(()), Some(entry)) => put(&transaction, owner, entry, &dir.process).map(Ok),
-                        (answer, _) => Ok(answer),
+            let now = self.clock.now();
+            let mut counts = Counts::new(&transaction, dir, now);
+            let apply = |write: &JournalWrite| -> rusqlite::Result<Written> {
+                match write {
+                    JournalWrite::Admit(_, _, allowance) if halted && !allowance.forced => {
+                        return Ok(Err(Denial::Other(NotSent::Halted)));
                     }
+                    JournalWrite::Admit(owner, entry, allowance) => {
+                        let answer = counts.admit(&owner.account, allowance)?;
+                        if let (Ok(_), Some(entry)) = (&answer, entry) {
+                            put(&transaction, owner, entry, &dir.process, now)?;
+                        }
+                        return Ok(answer);
+                    }
+                    JournalWrite::Update(owner, entry) => {
+                        counts.handle_change();
+                        put(&transaction, owner, entry, &dir.process, now)?;
+                        if !entry.open {
+                            counts.end_charge(&owner.account, &entry.id, entry.traded)?;
+                        }
+                    }
+                    JournalWrite::Remove(owner, id) => remove(&transaction, &mut counts, &owner.account, id)?,
+                    JournalWrite::EndCharge { account, id, traded } => {
+                        counts.end_charge(account, id, *traded)?
+                    }
+                    JournalWrite::Note { account, order } => counts.note(account, order)?,
                 }
-                JournalWrite::Update(owner, entry) => put(&transaction, owner, entry, &dir.process).map(Ok),
-                JournalWrite::Remove(owner, id) => {
-                    let mut remove =
-                        transaction.prepare_cached("DELETE FROM orders WHERE account = ? AND id = ?")?;
-                    remove.execute((&owner.account, id)).map(|_| Ok(()))
-                }
+                Ok(Ok(Decimal::ZERO))
             };
             let answers = writes.iter().map(apply).collect::<Result<_, _>>()?;
             transaction.commit().map(|()| answers)

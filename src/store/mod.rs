@@ -8,11 +8,14 @@
 //! lock           held while a process opens the directory; not empty once the databases exist
 //! ```
 
+mod caps;
 mod format;
 mod journal;
 mod limits;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "redis")]
+mod totals;
 
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};

@@ -15,6 +15,7 @@ use moorline_actors::store::{Change, Clock, Store, StoreError, Time, Transaction
 use redis::{Client, Connection, ErrorKind, RedisError, RedisResult};
 
 use super::SqliteStore;
+use super::totals::RedisTotals;
 use crate::settings::shared::Shared;
 
 const PROCESSES: &str = "moorline:1:processes";
@@ -49,14 +50,14 @@ struct Known {
     copied: Time,
 }
 
-fn connect(client: &Client) -> RedisResult<Connection> {
+pub(super) fn connect(client: &Client) -> RedisResult<Connection> {
     let connection = client.get_connection_with_timeout(PATIENCE)?;
     connection.set_read_timeout(Some(PATIENCE))?;
     connection.set_write_timeout(Some(PATIENCE))?;
     Ok(connection)
 }
 
-fn micros((seconds, micros): (i64, i64)) -> i64 {
+pub(super) fn micros((seconds, micros): (i64, i64)) -> i64 {
     seconds.saturating_mul(1_000_000).saturating_add(micros)
 }
 
@@ -72,7 +73,7 @@ fn beat(client: &Client, process: &str, ended: &mpsc::Receiver<()>) {
     }
 }
 
-fn failed(client: &Client, error: impl std::fmt::Display) -> StoreError {
+pub(super) fn failed(client: &Client, error: impl std::fmt::Display) -> StoreError {
     StoreError(format!("Redis at {} cannot be used: {error}", client.get_connection_info().addr()))
 }
 
@@ -122,6 +123,11 @@ impl RedisStore {
         thread.spawn(move || beat(&heart.0, &heart.1, &ended)).map_err(|error| failed(&client, error))?;
         let (ip, known) = (shared.ip.clone(), HashMap::new());
         Ok(RedisStore { client, connection, ip, local, process, host, ahead, known, _beating: beating })
+    }
+
+    /// This host's place among the totals against `max_period_value`, with a connection of its own.
+    pub fn totals(&self) -> RedisTotals {
+        RedisTotals::new(self.client.clone(), self.clock(), self.host.clone(), self.local.dir.process.clone())
     }
 
     /// Runs `change` as this host sees things. `heard` says whether another host's process is alive.

@@ -209,13 +209,17 @@ impl Client {
     pub fn request(&self, venue: &str, request: Request) -> Pending<Response> {
         let write = if self.0.parting.load(Relaxed) { Errand::FirmWrite } else { Errand::Write };
         let errand = if request.method() == "GET" { Errand::Read } else { write };
-        self.call(venue, errand, async move |site, rest| rest.send(site.admit(&rest, request).await?).await)
+        self.call(venue, errand, async move |site, mut rest| {
+            let request = site.admit(&mut rest, request).await?;
+            rest.send(request).await
+        })
     }
 
     /// Waits for leave to make this call by other means.
     pub fn permit(&self, venue: &str, request: Request) -> Pending<Permit> {
-        self.call(venue, Errand::Read, async move |site, rest| {
-            rest.permit(site.admit(&rest, request).await?).await
+        self.call(venue, Errand::Read, async move |site, mut rest| {
+            let request = site.admit(&mut rest, request).await?;
+            rest.permit(request).await
         })
     }
 

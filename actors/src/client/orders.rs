@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::{Client, Errand, Pending, answer, symbol_name};
 use crate::error::{CallError, NotSent};
 use crate::event::Event;
-use crate::orders::{Balance, Desk, NewOrder, Order, OrderId, Party};
+use crate::orders::{Balance, Desk, NewOrder, Order, OrderId, Party, Placement};
 use crate::site::Run;
 use crate::topic::intern;
 
@@ -56,9 +56,21 @@ impl Client {
 
     /// Places an order, at most once. What becomes of it is told as [`Order`] and [`Fill`](crate::Fill) events.
     pub fn place(&self, venue: &str, order: NewOrder) -> OrderId {
-        let (id, party, asked) = (OrderId::random(), self.party(), self.0.clock.now());
-        let (placed_id, placed) = (id.clone(), order.clone());
-        if let Err(reason) = self.at_desk(venue, move |desk| desk.place(party, placed_id, placed, asked)) {
+        self.submit(venue, order, false)
+    }
+
+    /// Places an order past the halt and the caps. It is for `moorline order place --force`.
+    #[doc(hidden)]
+    pub fn place_forced(&self, venue: &str, order: NewOrder) -> OrderId {
+        self.submit(venue, order, true)
+    }
+
+    fn submit(&self, venue: &str, order: NewOrder, forced: bool) -> OrderId {
+        let id = OrderId::random();
+        let party = self.party();
+        let deadline = self.0.clock.now() + order.deadline;
+        let placement = Placement { id: id.clone(), order: order.clone(), deadline, forced };
+        if let Err(reason) = self.at_desk(venue, move |desk| desk.place(party, placement)) {
             self.inbox().push_one(order.refused(intern(venue), id.clone(), reason));
         }
         id
@@ -80,14 +92,14 @@ impl Client {
     /// The answer is how many there were, once all are closed. It goes on if the answer is dropped.
     pub fn cancel_all(&self, venue: &str, symbol: Option<&str>) -> Pending<usize> {
         let symbol = symbol.map(symbol_name);
-        self.ask_desk(venue, Errand::FirmWrite, move |desk| desk.cancel_all(symbol))
+        self.ask_desk(venue, Errand::FirmWrite, move |desk| desk.while_cancelling(desk.cancel_all(symbol)))
     }
 
     /// Cancels an order that was placed elsewhere, and answers with how it ended. It goes on if the answer is dropped.
     pub fn cancel_by_venue_id(&self, venue: &str, symbol: &str, venue_id: &str) -> Pending<Order> {
         let (symbol, id) = (symbol_name(symbol), venue_id.trim().to_owned());
-        self.ask_desk(venue, Errand::FirmWrite, move |desk| async move {
-            desk.cancel_by_venue_id(symbol, id).await
+        self.ask_desk(venue, Errand::FirmWrite, move |desk| {
+            desk.clone().while_cancelling(async move { desk.cancel_by_venue_id(symbol, id).await })
         })
     }
 

@@ -36,7 +36,7 @@ pub(crate) enum Lane {
 }
 
 impl Lane {
-    fn is_read(self) -> bool {
+    pub fn is_read(self) -> bool {
         self >= Lane::Read
     }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 
-use super::caps::OpenCount;
+use super::caps::{CapState, SharedTotals};
 use super::journal::{Entry, Journal, JournalWrite, Owner, Scribe};
 use super::market::Market;
 use super::tracked::Saved;
@@ -24,10 +25,11 @@ use crate::inbox::Inbox;
 use crate::limit::{Caller, Lane};
 use crate::pipeline::{Pipeline, Rest};
 use crate::reference::Directory;
-use crate::site::FeedHandle;
+use crate::site::{FeedHandle, Run};
 use crate::store::{StoreError, Worker};
 use crate::telemetry::status::UnknownOrder;
 use crate::telemetry::{FeedSample, Sample};
+use crate::time::Time;
 use crate::topic::{Channel, Topic};
 use crate::venue::Item;
 
@@ -61,7 +63,8 @@ pub(crate) struct Desk {
     pub(super) scribe: Rc<Scribe>,
     pub(super) holders: RefCell<Vec<Holder>>,
     pub(super) withdrawals: RefCell<HashMap<OrderId, Rc<Notify>>>,
-    pub(super) open: OpenCount,
+    pub(super) caps: CapState,
+    pub(super) feed: FeedHandle,
     pub(super) strays: super::matching::Strays,
     pub(super) address: OnceCell<Addr<Orders>>,
     sweeps: Rest,
@@ -79,6 +82,7 @@ impl Desk {
         key: Arc<KeySetup>,
         directory: Rc<Directory>,
         journal: Worker<dyn Journal>,
+        totals: Option<Worker<dyn SharedTotals>>,
         feed: FeedHandle,
     ) -> Desk {
         let setup = dialer.rest.pipeline.setup.clone();
@@ -87,7 +91,9 @@ impl Desk {
         tracker.keeps_numbers = setup.profile.orders_without_ids && !setup.dry_run;
         Desk {
             tracker: RefCell::new(tracker),
-            market: Market::new(&setup, feed),
+            market: Market::new(&setup, feed.clone()),
+            feed,
+            caps: CapState::new(totals.filter(|_| !setup.dry_run && !key.caps.period_value.is_empty())),
             sweeps: rest.paced(SWEEP_SHARE),
             dialer: Dialer { rest: rest.clone(), ..dialer },
             // Finding out what became of an order must not wait behind a download.
@@ -97,7 +103,6 @@ impl Desk {
             scribe: Scribe::new(journal),
             holders: RefCell::default(),
             withdrawals: RefCell::default(),
-            open: OpenCount::default(),
             strays: Default::default(),
             address: OnceCell::new(),
             line: OnceCell::new(),
@@ -111,11 +116,28 @@ impl Desk {
         &self.rest.pipeline
     }
 
-    pub(super) fn owner(&self, strategy: &str) -> Owner {
+    /// The account's name in the journal.
+    pub(super) fn account(&self) -> String {
         let setup = &self.rest.pipeline.setup;
         let mode = if setup.dry_run { " dry run" } else { "" };
-        let account = format!("{} {}{mode}", setup.record, self.key.account);
-        Owner { account, file: setup.settings_file.clone(), strategy: strategy.to_owned() }
+        format!("{} {}{mode}", setup.record, self.key.account)
+    }
+
+    pub(super) fn owner(&self, strategy: &str) -> Owner {
+        let file = self.rest.pipeline.setup.settings_file.clone();
+        Owner { account: self.account(), file, strategy: strategy.to_owned() }
+    }
+
+    /// For a read that an order needs by this time. It goes in the orders' lane, and not as the strategy's.
+    pub(super) fn rest_until(&self, deadline: Time) -> Rest {
+        self.rest.in_lane(Lane::Order, deadline - self.rest.now())
+    }
+
+    /// Has the actor act soon. It may be called while the thread stops.
+    pub(super) fn wake(&self) {
+        if let Some(address) = self.address.get() {
+            address.do_send(Run::<Desk>(Box::new(|_| {})));
+        }
     }
 
     pub(super) async fn until(&self, holds: impl Fn() -> bool) {
@@ -220,6 +242,7 @@ impl Desk {
             let (topic, (state, error)) = (Topic { symbol: self.key.name, ..ORDERS }, &*self.state.borrow());
             sample.feeds.push(FeedSample::new(topic, *state, error.as_ref().map(ToString::to_string)));
         }
+        self.sample_caps(sample);
         let tracker = self.tracker.borrow();
         let orders = tracker.unfinished().filter_map(|(owner, id, _)| Some((owner, tracker.order(id)?)));
         for (owner, order) in orders.filter(|(_, order)| order.state == OrderState::Unknown) {
@@ -275,7 +298,9 @@ impl Desk {
 
     pub(super) fn report(&self, report: Report) {
         let order = Arc::new(report.to_order(self.rest.venue(), self.key.name));
+        let tracked = self.tracker.borrow().identify(&report);
         let owner = self.tracker.borrow_mut().handle_report(report, self.rest.now());
+        self.count_report(&order, tracked.as_ref());
         for (inbox, symbols) in self.watchers.borrow().iter() {
             if (symbols.contains(EVERY_SYMBOL) || symbols.contains(order.symbol))
                 && (owner.is_none() || owner != self.find_holder(inbox))
@@ -289,6 +314,7 @@ impl Desk {
         self.forget_old_numbers();
         let steps = self.tracker.borrow_mut().poll(self.rest.now());
         steps.into_iter().for_each(|step| self.carry_out(step));
+        self.scribe.flush();
         self.changed.notify_waiters();
     }
 
@@ -308,7 +334,11 @@ impl Desk {
             }
             Step::Save { owner, entry, totals } => {
                 let awaited = totals.map(|totals| (OrderId(entry.id.as_str().into()), totals));
-                let written = self.scribe.write(JournalWrite::Update(owner_of(owner), entry));
+                let has_ended = !entry.open;
+                let written = self.scribe.write(JournalWrite::Update(owner_of(owner), entry)).shared();
+                if has_ended {
+                    self.publish_total_after(written.clone());
+                }
                 if let Some((id, totals)) = awaited {
                     self.spawn(async move |desk| {
                         // A journal that fails must not keep fills from their owner.
@@ -317,7 +347,10 @@ impl Desk {
                     });
                 }
             }
-            Step::Forget { owner, id } => drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string()))),
+            Step::Forget { owner, id } => {
+                self.count_without_entry(&id);
+                drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string())))
+            }
             Step::Withdraw(id) => self.withdraw(&id),
             Step::Query { id, search, asked } => self.spawn(async move |desk| {
                 let result = desk.find(&id, &search).await;
@@ -354,9 +387,15 @@ impl Desk {
             );
         }
         self.line.get().into_iter().for_each(|line| line.close());
+    }
+
+    /// Writes what is left for the journal and for other hosts, once no call is under way.
+    pub async fn finish(&self) {
+        self.scribe.flush();
         while self.scribe.is_busy() {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
+        self.publish_last_total().await;
     }
 }
 

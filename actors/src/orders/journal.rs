@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rust_decimal::Decimal;
 use tokio::sync::oneshot;
 
+use super::caps::{Allowance, Denial, KnownOrder, Usage, VenueOrderId};
 use crate::error::NotSent;
 use crate::store::{StoreError, Worker};
 
@@ -31,29 +32,41 @@ pub struct Entry {
     pub body: String,
     /// Whether it may be open at the venue.
     pub open: bool,
-}
-
-/// The caps that a new order must stay within, over every process that uses the journal.
-#[derive(Debug, Clone, Default)]
-pub struct Allowance {
-    /// The cap on open orders.
-    pub open_orders: Option<u64>,
-    /// The ids of orders that may be open. Those that no living process holds count towards that cap as well.
-    pub seen_open: Vec<String>,
-    /// The order's currency and value, and the cap on the sum of values in a period.
-    pub value: Option<(String, Decimal, Decimal, Duration)>,
+    /// The venue's id, once known.
+    pub venue_id: Option<VenueOrderId>,
+    /// Once it has ended, the value that has traded, if that is certain. The rest of its charge is given back.
+    pub traded: Option<Decimal>,
 }
 
 /// A change to the journal.
 #[derive(Debug, Clone)]
 pub enum JournalWrite {
     /// Admits a new order, unless orders are halted or a cap forbids it. A raw request has no entry.
-    Admit(Owner, Option<Entry>, Allowance),
+    Admit(Owner, Option<Entry>, Box<Allowance>),
     /// Replaces an entry.
     Update(Owner, Entry),
-    /// Removes the entry with this id.
+    /// Removes the entry with this id. What is still charged for it stays charged.
     Remove(Owner, String),
+    /// Ends the charge for a raw order.
+    EndCharge {
+        /// As in [`Owner`].
+        account: String,
+        /// As in its [`Allowance`].
+        id: String,
+        /// As in [`Entry`].
+        traded: Option<Decimal>,
+    },
+    /// Records how an order without an entry stands, for the cap on open orders.
+    Note {
+        /// As in [`Owner`].
+        account: String,
+        /// The order.
+        order: KnownOrder,
+    },
 }
+
+/// The answer to a write. For an order that is charged, it holds the host's total before the order.
+pub type Written = Result<Decimal, Denial>;
 
 /// Keeps orders on disk.
 pub trait Journal: Send {
@@ -66,14 +79,17 @@ pub trait Journal: Send {
         wanted: &dyn Fn(&Entry) -> Result<bool, StoreError>,
     ) -> Result<Vec<Entry>, StoreError>;
 
+    /// What counts against an account's caps. It takes no lock.
+    fn usage(&mut self, account: &str) -> Result<Usage, StoreError>;
+
     /// Applies all of these with one sync, and answers each in turn.
-    fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError>;
+    fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Written>, StoreError>;
 }
 
 /// This many changes to entries are kept while the journal fails. Any beyond them are told again after a restart.
 const MOST_OWED: usize = 10_000;
 
-type Receipt = oneshot::Sender<Result<(), NotSent>>;
+type Receipt = oneshot::Sender<Written>;
 
 /// Gathers the writes that come while one sync is under way into the next.
 pub(super) struct Scribe {
@@ -101,13 +117,23 @@ impl Scribe {
     }
 
     /// The write is queued at once, whether or not the future is awaited.
-    pub fn write(self: &Rc<Self>, write: JournalWrite) -> impl Future<Output = Result<(), NotSent>> + use<> {
+    pub fn write(self: &Rc<Self>, write: JournalWrite) -> impl Future<Output = Written> + use<> {
         let (receipt, answer) = oneshot::channel();
         self.waiting.borrow_mut().push((write, receipt));
-        if !self.busy.replace(true) {
+        self.flush();
+        async { answer.await.unwrap_or(Err(Denial::Other(NotSent::Stopped))) }
+    }
+
+    /// Leaves a write for the next batch. It starts no task, so it may be called while the thread stops.
+    pub fn queue(&self, write: JournalWrite) {
+        self.waiting.borrow_mut().push((write, oneshot::channel().0));
+    }
+
+    /// Begins a batch, if any write waits.
+    pub fn flush(self: &Rc<Self>) {
+        if !self.waiting.borrow().is_empty() && !self.busy.replace(true) {
             actix_rt::spawn(self.clone().drain());
         }
-        async { answer.await.unwrap_or(Err(NotSent::Stopped)) }
     }
 
     async fn drain(self: Rc<Self>) {
@@ -126,7 +152,7 @@ impl Scribe {
                     self.complained.set(Some(Instant::now()));
                     tracing::error!(event = "journal_failed", %error, "no new order is sent until the journal can be written");
                 }
-                vec![Err(NotSent::Journal(error.0)); receipts.len()]
+                vec![Err(Denial::Other(NotSent::Journal(error.0))); receipts.len()]
             });
             receipts.into_iter().zip(answers).for_each(|(receipt, answer)| _ = receipt.send(answer));
         }
@@ -154,9 +180,13 @@ mod tests {
             Ok(Vec::new())
         }
 
-        fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Result<(), NotSent>>, StoreError> {
+        fn usage(&mut self, _: &str) -> Result<Usage, StoreError> {
+            Ok(Usage::default())
+        }
+
+        fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Written>, StoreError> {
             self.0.send(writes.len()).unwrap();
-            Ok(vec![Ok(()); writes.len()])
+            Ok(vec![Ok(Decimal::ZERO); writes.len()])
         }
     }
 
@@ -166,9 +196,9 @@ mod tests {
         let (journal, finish) = Worker::<dyn Journal>::start("journal", Box::new(Syncs(sender))).unwrap();
         let (scribe, owner) =
             (Scribe::new(journal), Owner { account: "a".into(), file: "f".into(), strategy: "s".into() });
-        let admit = |_| scribe.write(JournalWrite::Admit(owner.clone(), None, Allowance::default()));
+        let admit = |_| scribe.write(JournalWrite::Admit(owner.clone(), None, Box::default()));
         let answers = actix::System::new().block_on(async { join_all((0..100).map(admit)).await });
-        assert_eq!(answers, vec![Ok(()); 100]);
+        assert!(answers.iter().all(Result::is_ok));
         assert_eq!(syncs.try_iter().collect::<Vec<_>>(), [100]);
         drop(scribe);
         finish();

@@ -2,7 +2,7 @@
 //!
 //! [`tracker`] holds the rules, and the [`Desk`] carries them out. The desk outlives the actor's restarts.
 
-mod caps;
+pub(crate) mod caps;
 mod desk;
 mod ended;
 mod instrument;
@@ -27,6 +27,7 @@ use actix::{Actor, AsyncContext, Context, Handler, MessageResult, Supervised};
 pub use self::caps::Caps;
 pub(crate) use self::desk::{Desk, EVERY_SYMBOL, Party};
 pub use self::instrument::{Instrument, Ticks};
+pub(crate) use self::requests::Placement;
 pub use self::types::*;
 use crate::connection::News;
 use crate::site::Run;
@@ -43,6 +44,7 @@ impl Actor for Orders {
         self.0.address.get_or_init(|| ctx.address());
         ctx.run_interval(TICK, |orders, _| orders.0.act());
         attach(ctx, self.0.clone().match_on_paper());
+        attach(ctx, self.0.clone().keep_reading_totals());
     }
 }
 

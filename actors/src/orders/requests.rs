@@ -9,8 +9,9 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
+use super::caps::{Admission, Allowance, Denial};
 use super::desk::{Desk, Party};
-use super::journal::JournalWrite;
+use super::journal::{JournalWrite, Written};
 use super::market::Market;
 use super::tracked::Saved;
 use super::{Balance, NewOrder, Order, OrderId, Report};
@@ -31,6 +32,15 @@ const FOREIGN_CANCEL_TRIES: u32 = 12;
 const REFUSALS_DOUBTED: u32 = 3;
 /// The most orders that one party may have in memory and in the journal.
 const LONGEST_BACKLOG: usize = 10_000;
+
+/// An order that a party asks for.
+pub(crate) struct Placement {
+    pub id: OrderId,
+    pub order: NewOrder,
+    pub deadline: Time,
+    /// Whether it passes the halt and the caps.
+    pub forced: bool,
+}
 
 impl Desk {
     fn rest_for(&self, caller: Caller) -> Rest {
@@ -70,7 +80,8 @@ impl Desk {
         setup.permits(&order, Some(&self.key)).err().filter(|_| !setup.dry_run)
     }
 
-    pub fn place(self: &Rc<Self>, party: Party, id: OrderId, order: NewOrder, asked: Time) {
+    pub fn place(self: &Rc<Self>, party: Party, placement: Placement) {
+        let Placement { id, order, deadline, forced } = placement;
         if let Some(reason) = self.forbids_trading() {
             return party.inbox.push_one(order.refused(self.rest.venue(), id, reason));
         }
@@ -86,14 +97,16 @@ impl Desk {
             let (venue, strategy, cause) = (rest.venue(), party.caller.name, problem());
             tracing::error!(event = "orders_unread", venue, strategy, cause, "further orders are not sent");
         }
-        let (deadline, held) = (asked + order.deadline, !self.holders.borrow()[holder].ready);
+        let held = !self.holders.borrow()[holder].ready;
         let sent_by = deadline + rest.pipeline.setup.profile.timeout;
         let saved = Saved::new(order.clone(), self.key.name, Timestamp::now(), sent_by);
         let withdrawn = Rc::new(Notify::new());
         self.withdrawals.borrow_mut().insert(id.clone(), withdrawn.clone());
         self.tracker.borrow_mut().handle_new(id.clone(), holder, saved, held);
         self.spawn(async move |desk| {
-            let result = desk.send(&rest, holder, &id, &order, deadline, &withdrawn).await;
+            let result = desk
+                .send(&rest, holder, &Placement { id: id.clone(), order, deadline, forced }, &withdrawn)
+                .await;
             desk.withdrawals.borrow_mut().remove(&id);
             desk.tracker.borrow_mut().handle_placed(&id, result, rest.now());
             desk.claim_strays();
@@ -105,11 +118,10 @@ impl Desk {
         &self,
         rest: &Rest,
         holder: usize,
-        id: &OrderId,
-        order: &NewOrder,
-        deadline: Time,
+        placement: &Placement,
         withdrawn: &Notify,
     ) -> Result<Report, CallError> {
+        let &Placement { ref id, ref order, deadline, forced } = placement;
         let venue = &rest.pipeline.setup.venue;
         let admit = async {
             self.until(|| self.holders.borrow()[holder].ready || !self.tracker.borrow().is_held(id)).await;
@@ -123,11 +135,11 @@ impl Desk {
             }
             let request =
                 order.fields.iter().fold(request, |request, (name, value)| request.param(name, value));
-            let allowance = self.allowance(rest, Some(order)).await?;
-            let owner = self.holders.borrow()[holder].owner.clone();
-            rest.expect_call();
-            let entry = self.tracker.borrow_mut().handle_admission(id).ok_or(NotSent::Stopped)?;
-            self.scribe.write(JournalWrite::Admit(owner, Some(entry), allowance)).await?;
+            let write = async |allowance| {
+                rest.expect_call();
+                self.write_intent(holder, id, allowance).await
+            };
+            self.admit(Admission { id: id.as_str(), order: Some(order), deadline, forced }, write).await?;
             Ok((request, instrument))
         };
         let (mut request, instrument) = tokio::select! {
@@ -141,6 +153,7 @@ impl Desk {
         }
         let (_, mut call) = rest.prepare(&request)?;
         (call.deadline, request.send_by) = (deadline, Some(deadline));
+        call.places_order &= !forced;
         let response =
             rest.write(request, true, &call, withdrawn.notified()).await.map_err(|error| match error {
                 CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {
@@ -150,6 +163,21 @@ impl Desk {
             })?;
         // The venue took it, so a reply that we cannot read leaves the outcome unknown.
         venue.read_placed(order, &response).map_err(|error| CallError::Unknown(error.to_string()))
+    }
+
+    async fn write_intent(&self, holder: usize, id: &OrderId, allowance: Allowance) -> Written {
+        let owner = self.holders.borrow()[holder].owner.clone();
+        let entry = self.tracker.borrow_mut().handle_admission(id).ok_or(Denial::Other(NotSent::Stopped))?;
+        let written =
+            self.scribe.write(JournalWrite::Admit(owner.clone(), Some(entry), allowance.into())).await;
+        if matches!(written, Err(Denial::OpenOrders { .. } | Denial::PeriodValue { .. })) {
+            self.tracker.borrow_mut().handle_denial(id);
+            // A twin's number may have been saved for it meanwhile, and it must not count while it waits for room.
+            if self.matches_orders() {
+                self.scribe.queue(JournalWrite::Remove(owner, id.to_string()));
+            }
+        }
+        written
     }
 
     /// Drops an order that still waits, and does nothing to one that has left.

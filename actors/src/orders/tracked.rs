@@ -8,6 +8,8 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use super::caps::VenueOrderId;
+use super::journal::Entry;
 use super::twins::Twins;
 use super::{Execution, Fill, NewOrder, Order, OrderId, OrderState, Report};
 use crate::backoff::doubling;
@@ -212,6 +214,24 @@ impl Tracked {
     /// differently, and tell that part again under another id.
     pub fn awaits_journal(&self) -> bool {
         self.totals_journaled < self.saved.totals.len() && !self.end_acknowledged
+    }
+
+    /// The value that has traded, once the order has ended in a way that leaves no doubt of it.
+    fn traded(&self) -> Option<Decimal> {
+        let is_certain =
+            self.is_final() && !self.may_turn_up() && !matches!(self.error, Some(CallError::Ambiguous(_)));
+        let values = self.fills.iter().map(|fill| fill.price.saturating_mul(fill.size));
+        is_certain.then(|| values.fold(Decimal::ZERO, Decimal::saturating_add))
+    }
+
+    pub fn entry(&self) -> Entry {
+        Entry {
+            id: self.id.to_string(),
+            body: serde_json::to_string(&self.saved).unwrap_or_default(),
+            open: !self.is_final(),
+            venue_id: self.saved.venue_id.as_ref().map(|id| VenueOrderId::new(self.symbol, id)),
+            traded: self.traded(),
+        }
     }
 
     /// What the journal's entry must keep up with.

@@ -105,11 +105,9 @@ pub(super) struct Tracker {
     sweep_at: Option<Time>,
     /// Whether an order has turned up that the last catch-up could not cover.
     look_again: bool,
+    /// How many orders have ended after a cancel was asked for.
+    pub cancels_ended: u64,
     steps: Vec<Step>,
-}
-
-fn entry(id: &OrderId, saved: &Saved, open: bool) -> Entry {
-    Entry { id: id.to_string(), body: serde_json::to_string(saved).unwrap_or_default(), open }
 }
 
 impl Tracker {
@@ -129,6 +127,7 @@ impl Tracker {
             live_since: None,
             sweep_at: Some(Time(0)),
             look_again: false,
+            cancels_ended: 0,
             steps: Vec::new(),
         }
     }
@@ -185,12 +184,21 @@ impl Tracker {
         self.any_waits(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
     }
 
+    /// Whether an order is being cancelled that is likely to end soon.
+    pub fn is_cancelling(&self) -> bool {
+        self.any_waits(|tracked| {
+            tracked.unwanted && !tracked.is_final() && (tracked.sending || tracked.saved.venue_id.is_some())
+        })
+    }
+
     /// Changes an order, and then does what follows from the change.
     pub(super) fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
         let Some(tracked) = self.orders.get_mut(id) else { return };
         let (before, had_ended) = (tracked.journaled(), tracked.end_acknowledged);
         let had_number = tracked.saved.venue_id.is_some();
+        let was_final = tracked.is_final();
         change(tracked);
+        self.cancels_ended += u64::from(tracked.unwanted && tracked.is_final() && !was_final);
         let new_number =
             tracked.saved.venue_id.as_ref().filter(|_| self.keeps_numbers && !had_number).cloned();
         let owner = tracked.owner;
@@ -218,7 +226,7 @@ impl Tracker {
             *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id.clone()));
             if before != tracked.journaled() {
                 let totals = tracked.awaits_journal().then_some(tracked.saved.totals.len());
-                let entry = entry(id, &tracked.saved, !tracked.is_final());
+                let entry = tracked.entry();
                 self.steps.push(Step::Save { owner, entry, totals });
             }
         } else if self.current.remove(id) {
@@ -248,7 +256,14 @@ impl Tracker {
     pub fn handle_admission(&mut self, id: &OrderId) -> Option<Entry> {
         let tracked = self.orders.get_mut(id)?;
         (tracked.unadmitted, tracked.unheard) = (false, self.live_since.is_none());
-        Some(entry(id, &tracked.saved, true))
+        Some(tracked.entry())
+    }
+
+    /// The journal has denied the order, which may ask again.
+    pub fn handle_denial(&mut self, id: &OrderId) {
+        if let Some(tracked) = self.orders.get_mut(id) {
+            tracked.unadmitted = true;
+        }
     }
 
     pub fn handle_placed(&mut self, id: &OrderId, result: Result<Report, CallError>, now: Time) {

@@ -95,6 +95,8 @@ pub struct Rest {
     pub(crate) rewrite: Option<Rc<dyn Fn(Wire) -> Wire>>,
     /// For other programs' streams: the protocol to dial with.
     pub(crate) speaker: Option<crate::relay::Speaker>,
+    /// For a raw order or cancel under a cap: what is told how the call ends.
+    pub(crate) raw_call: Option<Rc<crate::orders::caps::RawCall>>,
 }
 
 impl Rest {
@@ -110,6 +112,7 @@ impl Rest {
             pacer: None,
             rewrite: None,
             speaker: None,
+            raw_call: None,
         }
     }
 
@@ -256,6 +259,7 @@ impl Rest {
         let (rewrite, guest) = (self.rewrite.clone(), self.key.as_deref().is_some_and(KeySetup::is_guest));
         let (token, credential) =
             (self.token_in_hand().filter(|_| signed), self.listed_key().filter(|_| signed));
+        let raw_call = self.raw_call.clone();
         let flight = actix_rt::spawn(async move {
             let mut wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
                 Some(signer) => signer.sign(&request, now)?,
@@ -265,6 +269,9 @@ impl Rest {
             let wire = rewrite.into_iter().fold(wire, |wire, rewrite| rewrite(wire));
             let url = format!("{}{}", pipeline.setup.addresses.rest, request.path);
             grant.sending();
+            if let Some(raw_call) = &raw_call {
+                raw_call.handle_sending();
+            }
             let result = match pipeline
                 .transport
                 .send(request.method.clone(), &url, &request.headers, &wire, request.send_by)
@@ -273,6 +280,9 @@ impl Rest {
                 Ok(response) => pipeline.settle_for(guest, grant, response, &request.path, &wire.secrets),
                 Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
             };
+            if let Some(raw_call) = raw_call {
+                raw_call.handle_reply(result.as_ref().map_err(|setback| &setback.error));
+            }
             let error = result.as_ref().err().map(|setback| &setback.error);
             pipeline.tally.borrow_mut().ended(credential, &request.path, error);
             result

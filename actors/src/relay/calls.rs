@@ -98,8 +98,8 @@ impl Passage {
         let (mut rest, mut request) = (self.rest(&forward), forward.request);
         // The deadline is fixed here, so that checking the caps does not lengthen it.
         let (_, call) = rest.prepare(&request)?;
-        if call.places_order {
-            request = self.site.admit(&rest, request).await?;
+        if !call.lane.is_read() {
+            request = self.site.admit(&mut rest, request).await?;
         }
         let signed = matches!(sending, Sending::Signed(_));
         rest.rewrite = match sending {
@@ -129,7 +129,8 @@ impl Passage {
 
     /// Waits for leave to make the call by other means.
     pub async fn permit(&self, forward: Forward) -> Result<Permit, CallError> {
-        let rest = self.rest(&forward);
-        rest.permit(self.site.admit(&rest, forward.request).await?).await
+        let mut rest = self.rest(&forward);
+        let request = self.site.admit(&mut rest, forward.request).await?;
+        rest.permit(request).await
     }
 }

@@ -187,7 +187,9 @@ impl Rest {
 
     /// The round runs detached: a token that was issued must be kept even if its caller has gone.
     fn begin_round(&self, keeper: &Rc<Keeper>, purpose: Purpose) -> Round {
-        let (rest, keeper) = (self.clone(), keeper.clone());
+        let (mut rest, keeper) = (self.clone(), keeper.clone());
+        // The login is not the call that the caps wait to hear of.
+        rest.raw_call = None;
         let round = actix_rt::spawn(async move {
             let advice = std::panic::AssertUnwindSafe(rest.consult(&keeper, purpose)).catch_unwind().await;
             keeper.round.take();

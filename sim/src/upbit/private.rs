@@ -36,6 +36,12 @@ pub fn order_event(exchange: &Exchange, event: &Event) -> Vec<(SocketId, String)
     messages
 }
 
+/// `myOrder` types its sizes as doubles, so those above 67 million lose their last digits.
+fn double(size: Decimal) -> String {
+    let rounded = size.to_string().parse::<f64>().ok().and_then(|nearest| nearest.to_string().parse().ok());
+    exact(rounded.unwrap_or(size))
+}
+
 fn my_order(session: &Session, code: &str, order: &Order, progress: &Progress, fill: Option<Fill>) -> String {
     let (terms, (reserved, remaining)) = (&order.terms, fee_reserve(order, progress));
     let average = progress.value.checked_div(progress.filled).unwrap_or_default().round_dp(8);
@@ -49,9 +55,9 @@ fn my_order(session: &Session, code: &str, order: &Order, progress: &Progress, f
         .raw("trade_uuid/tuid", json!(fill.map(|fill| Upbit.fill_id(order, &fill))))
         .nullable("price/p", fill.map(|fill| fill.price).or(terms.price).or(terms.funds).map(exact))
         .raw("avg_price/ap", exact(average))
-        .nullable("volume/v", fill.map(|fill| fill.size).or(terms.size).map(exact))
-        .nullable("remaining_volume/rv", terms.size.map(|size| exact(size - progress.filled)))
-        .raw("executed_volume/ev", exact(progress.filled))
+        .nullable("volume/v", fill.map(|fill| fill.size).or(terms.size).map(double))
+        .nullable("remaining_volume/rv", terms.size.map(|size| double(size - progress.filled)))
+        .raw("executed_volume/ev", double(progress.filled))
         .raw("trades_count/tc", progress.fills)
         .raw("reserved_fee/rsf", exact(reserved))
         .raw("remaining_fee/rmf", exact(remaining))

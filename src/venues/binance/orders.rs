@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use moorline_actors::venue::{Execution, Report, Rest, Search, Trading, intern, parse_decimal};
+use moorline_actors::venue::{Execution, Receipt, Report, Rest, Search, Trading, intern, parse_decimal};
 use moorline_actors::{
     Amount, Balance, CallError, NewOrder, NotSent, OrderKind, OrderState, Request, Response, Side,
     TimeInForce,
@@ -58,6 +58,17 @@ struct BinanceFill {
     commission: Exact,
     commission_asset: String,
     time: Option<u64>,
+}
+
+/// `{"symbol":"ETHUSDT","orderId":7001}`, which is all that every form of a reply about an order has.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BinanceReceipt {
+    symbol: String,
+    /// A list of orders, in the reply to a bulk cancel, has none.
+    order_id: Option<u64>,
+    #[serde(default)]
+    status: String,
 }
 
 #[derive(Deserialize)]
@@ -166,6 +177,18 @@ impl Trading for Binance {
             (None, None, Some(amount)) => Some(NewOrder::spend(symbol, Amount(amount?))),
             _ => None,
         }
+    }
+
+    fn client_id_parameter(&self) -> Option<&'static str> {
+        Some("newClientOrderId")
+    }
+
+    fn read_receipts(&self, response: &Response) -> Vec<Receipt> {
+        let named = response.json::<Vec<_>>().or_else(|_| response.json().map(|one| vec![one]));
+        let receipt = |BinanceReceipt { symbol, order_id, status }| {
+            Some(Receipt { symbol, id: order_id?.to_string(), has_ended: state(&status).is_final() })
+        };
+        named.unwrap_or_default().into_iter().filter_map(receipt).collect()
     }
 
     fn read_placed(&self, _: &NewOrder, response: &Response) -> Result<Report, CallError> {

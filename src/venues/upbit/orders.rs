@@ -189,6 +189,10 @@ impl Trading for Upbit {
         }
     }
 
+    fn client_id_parameter(&self) -> Option<&'static str> {
+        Some("identifier")
+    }
+
     fn read_placed(&self, _: &NewOrder, response: &Response) -> Result<Report, CallError> {
         read_order(response)
     }

@@ -23,6 +23,7 @@ macro_rules! at_each_broker {
 }
 
 mod calls;
+mod caps;
 mod conformance;
 mod custom;
 mod orders;

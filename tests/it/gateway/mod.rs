@@ -3,6 +3,7 @@
 mod access;
 pub mod bot;
 mod brokers;
+mod caps;
 mod clients;
 mod frames;
 mod orders;

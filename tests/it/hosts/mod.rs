@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod brokers;
+mod caps;
 mod redis;
 
 use std::sync::Arc;

@@ -166,10 +166,7 @@ fn orders_that_are_lost_together_share_the_readings_of_binances_list() {
 
 /// Places an order that the venue takes and then denies, and asks for its cancel.
 fn place_a_denied_order(market: &Market, trader: &mut Trader) -> OrderId {
-    let (status, denial) =
-        market.pick((400, r#"{"code":-2013}"#), (404, r#"{"error":{"name":"order_not_found"}}"#));
-    market.sim.script(market.venue, "GET", market.query_path(), 1000, RestFault::reply(status, &[], denial));
-    market.sim.script(market.venue, "GET", "/api/v3/allOrders", 1000, RestFault::reply(200, &[], "[]"));
+    market.deny_orders();
     market.sim.fault_next_order(market.venue, OrderFault::ExecutedThenError);
     let id = trader.outcome(market.resting(), Unknown).id;
     trader.cancel(&id);

@@ -13,6 +13,7 @@ macro_rules! on_both_venues {
 }
 
 mod cancelling;
+mod caps;
 mod commands;
 mod faults;
 mod grid;
@@ -23,4 +24,4 @@ mod safety;
 mod soak;
 mod story;
 mod streams;
-mod trader;
+pub mod trader;

@@ -39,19 +39,10 @@ fn a_key_without_trading_sends_no_order_by_any_route(venue: Venue) {
     assert_eq!(market.calls("POST") + market.calls("DELETE"), 0);
 }
 
-/// A cap of a little more than `orders` orders of the usual size.
-fn value_cap(market: &Market, name: &str, orders: u32) -> String {
-    format!(
-        "credentials.main.{name} = {{ {} = \"{}\" }}\n",
-        market.currency(),
-        market.price(110 * orders) * SIZE
-    )
-}
-
 fn the_cap_on_an_orders_value_holds_for_every_kind_and_for_raw_requests(venue: Venue) {
     let market = Market::new(venue);
     let (mut trader, name, double) =
-        (market.trader(&value_cap(&market, "max_order_value", 1)), market.symbol(), SIZE + SIZE);
+        (market.trader(&market.value_cap("max_order_value", 1)), market.symbol(), SIZE + SIZE);
     for reason in [
         trader.refusal(NewOrder::limit(Buy, name, double, market.price(98))),
         trader.refusal(NewOrder::limit(Sell, name, double, market.price(50))),
@@ -75,9 +66,9 @@ fn the_cap_on_an_orders_value_holds_for_every_kind_and_for_raw_requests(venue: V
 
 fn the_cap_on_a_periods_value_holds_across_restarts_and_then_frees(venue: Venue) {
     let market = Market::new(venue);
-    let cap = value_cap(&market, "max_period_value", 2) + "credentials.main.period = \"8s\"";
+    let cap = market.value_cap("max_period_value", 2) + "credentials.main.period = \"8s\"";
     let mut trader = market.trader(&cap);
-    trader.outcome(market.resting(), Open);
+    trader.outcome(market.crossing(), Filled);
     trader.request(market.name(), market.raw(SIZE)).wait().unwrap();
     assert!(matches!(raw_refusal(&market, &trader, market.raw(SIZE)), NotSent::OverCap(_)));
     drop(trader);

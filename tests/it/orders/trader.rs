@@ -118,6 +118,15 @@ impl Market {
         self.set_limit(name, 1, per)
     }
 
+    /// A cap of a little more than `orders` orders of the usual size.
+    pub fn value_cap(&self, name: &str, orders: u32) -> String {
+        format!(
+            "credentials.main.{name} = {{ {} = \"{}\" }}\n",
+            self.currency(),
+            self.price(110 * orders) * SIZE
+        )
+    }
+
     pub fn settings(&self, extra: &str) -> String {
         self.trading(self.venue, extra)
     }
@@ -167,6 +176,14 @@ impl Market {
     pub fn cut_stream(&self) {
         self.sim.refuse_private_handshakes(self.venue, true);
         self.sim.reset_sockets(self.venue, Sockets::Private);
+    }
+
+    /// Has queries answer "no such order", until the scripts are cleared.
+    pub fn deny_orders(&self) {
+        let (status, denial) =
+            self.pick((400, r#"{"code":-2013}"#), (404, r#"{"error":{"name":"order_not_found"}}"#));
+        self.sim.script(self.venue, "GET", self.query_path(), 1000, RestFault::reply(status, &[], denial));
+        self.sim.script(self.venue, "GET", "/api/v3/allOrders", 1000, RestFault::reply(200, &[], "[]"));
     }
 
     pub fn database(&self) -> rusqlite::Connection {
