@@ -27,12 +27,31 @@ groups:
         annotations:
           summary: "The venue refuses the key {{ $labels.subject }}"
 
-      - alert: MoorlineOrderUnknown
-        expr: moorline_unknown_orders > 0
+      - alert: MoorlineOrdersAtRisk
+        expr: moorline_problems{kind=~"blocked|order_turned_up|cancel_delayed|journal_down|state_restored"} > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.subject }}: {{ $labels.kind }}"
+
+      - alert: MoorlineUnreachable
+        expr: moorline_problems{kind="unreachable"} > 0
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "Orders at {{ $labels.venue }} whose outcome is unknown: {{ $value }}"
+          summary: "{{ $labels.subject }} cannot be reached"
+
+      - alert: MoorlineRefusing
+        expr: max_over_time(moorline_problems{kind=~"cap_reached|quota_refused|call_refused|halted"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Calls or orders to {{ $labels.subject }} were refused: {{ $labels.kind }}"
+
+      - alert: MoorlineOrderUnknown
+        expr: moorline_problems{kind="order_unknown"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Orders at {{ $labels.subject }} have an unknown outcome"
 
       - alert: MoorlineFeedDown
         expr: moorline_problems{kind="feed_down"} > 0
@@ -48,7 +67,7 @@ groups:
           summary: "{{ $labels.subject }} keeps crashing"
 
       - alert: MoorlineCallsFailing
-        expr: moorline_problems{kind=~"retries_exhausted|store_down"} > 0
+        expr: moorline_problems{kind=~"retries_exhausted|calls_failing|store_down|store_slow|waiting|throttle"} > 0
         for: 1m
         labels: { severity: warning }
         annotations:

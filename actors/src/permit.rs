@@ -40,16 +40,22 @@ impl Rest {
         let (permit, used) = oneshot::channel();
         let pipeline = self.pipeline.clone();
         let raw_call = self.raw_call.clone().inspect(|raw_call| raw_call.handle_sending());
+        let observer = self.observe_permit();
         actix_rt::spawn(async move {
             let result = match tokio::time::timeout(2 * pipeline.setup.profile.timeout, used).await {
                 Ok(Ok(Use::Answered(response))) => {
-                    pipeline.settle(grant, response, &request.path, &[]).map_err(|setback| setback.error)
+                    let result = pipeline.settle(grant, response, &request.path, &[]);
+                    observer.ended(&request, &result);
+                    result.map_err(|setback| setback.error)
                 }
                 Ok(Ok(Use::Unused)) => {
                     grant.settle(&Outcome::NotSent);
                     Err(NotSent::Withdrawn.into())
                 }
-                _ => Err(CallError::Unknown("the permit was not reported".into())),
+                _ => {
+                    observer.unreported(&request);
+                    Err(CallError::Unknown("the permit was not reported".into()))
+                }
             };
             if let Some(raw_call) = raw_call {
                 raw_call.handle_reply(result.as_ref());

@@ -33,6 +33,8 @@ pub struct Request {
     pub(crate) deadline: Option<Duration>,
     /// For an order: when it must have left, however long connecting takes.
     pub(crate) send_by: Option<Time>,
+    /// For an order: whether Moorline itself finds out what became of it.
+    pub(crate) is_followed: bool,
 }
 
 impl Request {
@@ -47,6 +49,7 @@ impl Request {
             background: false,
             deadline: None,
             send_by: None,
+            is_followed: false,
         }
     }
 

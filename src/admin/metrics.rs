@@ -3,24 +3,30 @@
 use std::collections::BTreeMap;
 
 use moorline_actors::FeedState;
-use moorline_actors::status::{Feed, Limit, Status, Trouble, VenueStatus};
+use moorline_actors::status::{Cap, Feed, Limit, Status, VenueStatus};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 type Outcome = prometheus::Result<()>;
 /// A metric's name and help, and how to read it.
 type Reading<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
-const OF_LIMITS: [Reading<Limit, f64>; 8] = [
+const OF_LIMITS: [Reading<Limit, f64>; 10] = [
     ("quota_limit", "The most that a window admits.", |limit| limit.max as f64),
     ("quota_window_seconds", "The window's length.", |limit| limit.window_seconds),
     ("quota_used", "What counts against the window now, whoever spent it.", |limit| limit.used as f64),
     ("quota_used_by_other_processes", "The part spent by other Moorline processes.", |limit| {
         limit.other_processes as f64
     }),
+    ("quota_held_for_ended_processes", "The part held for processes that have ended.", |limit| {
+        limit.ended_processes as f64
+    }),
     ("quota_used_by_outsiders", "The part that no Moorline process explains.", |limit| {
         limit.outsiders as f64
     }),
     ("queued_calls", "Calls that wait for a permit.", |limit| limit.queued as f64),
+    ("longest_wait_seconds", "The last minute's longest wait for a permit, ended or not.", |limit| {
+        limit.longest_wait_seconds
+    }),
     ("permits_total", "Permits granted.", |limit| limit.permits as f64),
     ("permit_wait_seconds_total", "Time that granted permits were waited for.", |limit| limit.waited_seconds),
 ];
@@ -108,6 +114,18 @@ impl Metrics {
         Ok(())
     }
 
+    fn add_caps(&mut self, venue: &str, caps: &[Cap]) -> Outcome {
+        for Cap { credential, name, currency, max, used, .. } in caps {
+            let labels =
+                [("venue", venue), ("credential", credential), ("cap", name), ("currency", currency)];
+            // Prometheus has only doubles. The exact amounts are in /status.
+            let [max, used] = [max, used].map(|amount| f64::try_from(*amount).unwrap_or(f64::NAN));
+            self.add("cap_limit", "The most that a cap admits.", &labels, max)?;
+            self.add("cap_used", "What counts against a cap now.", &labels, used)?;
+        }
+        Ok(())
+    }
+
     fn add_counts(&mut self, venue: &str, of: &VenueStatus) -> Outcome {
         for (name, help, label, counts) in [
             ("calls_total", "Calls and dials that left, by how they ended.", "outcome", &of.calls),
@@ -119,7 +137,19 @@ impl Metrics {
                 self.add(name, help, &[("venue", venue), (label, key)], *count as f64)?;
             }
         }
+        for (caller, reasons) in &of.refusals {
+            for (reason, count) in reasons {
+                let labels = [("venue", venue), ("caller", caller), ("reason", reason)];
+                self.add(
+                    "refused_calls_total",
+                    "Calls and orders that were not sent.",
+                    &labels,
+                    *count as f64,
+                )?;
+            }
+        }
         let labels = [("venue", venue)];
+        self.add("dry_run", "1 if its orders are only pretended.", &labels, f64::from(u8::from(of.dry_run)))?;
         self.add("processes", "Moorline processes that share the limits.", &labels, of.processes as f64)?;
         self.add(
             "unknown_orders",
@@ -144,6 +174,7 @@ pub(super) fn render(status: &Status) -> prometheus::Result<String> {
     for (venue, of) in &status.venues {
         metrics.add_limits(venue, status)?;
         metrics.add_feeds(venue, &of.feeds)?;
+        metrics.add_caps(venue, &of.caps)?;
         metrics.add_counts(venue, of)?;
         let undecodable = status.undecodable.get(venue).map_or(0.0, |count| *count as f64);
         metrics.add(
@@ -162,9 +193,9 @@ pub(super) fn render(status: &Status) -> prometheus::Result<String> {
     for problem in &status.problems {
         let labels = [("kind", problem.kind.as_str()), ("subject", without_socket(&problem.subject))];
         metrics.add("problems", "Problems that stand now.", &labels, 1.0)?;
-        if let (Trouble::Ban | Trouble::Throttle, Some(until)) = (problem.kind, problem.until) {
+        if let Some(until) = problem.until {
             let left = until.duration_since(status.time).as_secs_f64().max(0.0);
-            metrics.add("pause_remaining_seconds", "Time until a ban or a throttle ends.", &labels, left)?;
+            metrics.add("pause_remaining_seconds", "Time until a pause ends.", &labels, left)?;
         }
     }
     TextEncoder::new().encode_to_string(&metrics.registry.gather())

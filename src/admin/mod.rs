@@ -100,11 +100,15 @@ fn answer(request: &HttpRequest, access: &Access, monitor: &Monitor) -> HttpResp
     }
 }
 
+/// Supervisors restart a process whose check fails, so trouble that a restart cannot mend is told with a 200.
 fn health(monitor: &Monitor) -> HttpResponse {
-    let failures = monitor.problems().into_iter().filter(|problem| problem.kind.is_failure());
-    let lines: String = failures.map(|failure| format!("{failure}\n")).collect();
-    match lines.is_empty() {
-        true => HttpResponse::Ok().content_type(TEXT).body("ok\n"),
-        false => HttpResponse::ServiceUnavailable().content_type(TEXT).body(lines),
+    let problems = monitor.problems();
+    let lines: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
+    if problems.iter().any(|problem| problem.kind.is_failure()) {
+        HttpResponse::ServiceUnavailable().content_type(TEXT).body(lines)
+    } else if problems.is_empty() {
+        HttpResponse::Ok().content_type(TEXT).body("ok\n")
+    } else {
+        HttpResponse::Ok().content_type(TEXT).body(format!("degraded\n{lines}"))
     }
 }

@@ -9,6 +9,9 @@ use serde::Serialize;
 
 /// While the webhook is dead, news of this many problems is kept, the gravest first.
 const MOST_WAITING: usize = 100;
+/// A problem that is back within this many times `after` is flapping. Its next end is told only once it has
+/// stayed away for as long.
+const STEADY_AFTERS: u32 = 10;
 
 type Key = (Trouble, String);
 
@@ -35,33 +38,53 @@ struct Firing {
     /// How much it is known to cover, and since when it has covered more.
     told: usize,
     grown_since: Option<Timestamp>,
+    flaps: bool,
+    gone_since: Option<Timestamp>,
 }
 
 pub(super) struct Outbox {
     after: Duration,
     every: Duration,
     firing: BTreeMap<Key, Firing>,
+    /// When each problem that has lately ended did so.
+    recovered: BTreeMap<Key, Timestamp>,
     waiting: BTreeMap<Key, Alert>,
     last_try: Option<Timestamp>,
 }
 
 impl Outbox {
     pub fn new(after: Duration, every: Duration) -> Outbox {
-        Outbox { after, every, firing: BTreeMap::new(), waiting: BTreeMap::new(), last_try: None }
+        Outbox {
+            after,
+            every,
+            firing: BTreeMap::new(),
+            recovered: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            last_try: None,
+        }
     }
 
     fn deserves_alert(&self, kind: Trouble, since: Timestamp, now: Timestamp) -> bool {
         match kind {
-            Trouble::Throttle | Trouble::Halted => false,
-            Trouble::FeedDown | Trouble::OrderUnknown | Trouble::StoreDown | Trouble::Stalled => {
-                now.duration_since(since).unsigned_abs() >= self.after
-            }
+            Trouble::FeedDown
+            | Trouble::OrderUnknown
+            | Trouble::StoreDown
+            | Trouble::Stalled
+            | Trouble::Unreachable
+            | Trouble::CallsFailing
+            | Trouble::Waiting
+            | Trouble::StoreSlow
+            | Trouble::Throttle => now.duration_since(since).unsigned_abs() >= self.after,
             _ => true,
         }
     }
 
     pub fn handle_problems(&mut self, mut problems: Vec<Incident>, now: Timestamp) {
-        problems.retain(|problem| self.deserves_alert(problem.kind, problem.since, now));
+        let is_told = |problem: &Incident| self.firing.contains_key(&(problem.kind, problem.subject.clone()));
+        problems.retain(|problem| is_told(problem) || self.deserves_alert(problem.kind, problem.since, now));
+        let steady = self.after * STEADY_AFTERS;
+        let is_lately = |time: Timestamp| now.duration_since(time).unsigned_abs() < steady;
+        self.recovered.retain(|_, time| is_lately(*time));
         let mut earlier = std::mem::take(&mut self.firing);
         for problem in problems {
             let key = (problem.kind, problem.subject.clone());
@@ -71,12 +94,16 @@ impl Outbox {
             }
             // One feed that is always polled, or one order that stays unknown, must not hide the next.
             let known = earlier.remove(&key);
+            let flaps =
+                self.recovered.remove(&key).is_some() || known.as_ref().is_some_and(|known| known.flaps);
             let told = known.as_ref().map_or(0, |known| known.told).min(problem.count);
             let grown_since = known.map_or(Some(problem.since), |known| known.grown_since).unwrap_or(now);
             let mut firing = Firing {
                 told,
                 grown_since: (problem.count > told).then_some(grown_since),
                 incident: problem,
+                flaps,
+                gone_since: None,
             };
             if firing.grown_since.take_if(|since| self.deserves_alert(key.0, *since, now)).is_some() {
                 firing.told = firing.incident.count;
@@ -84,8 +111,14 @@ impl Outbox {
             }
             self.firing.insert(key, firing);
         }
-        for (key, over) in earlier {
-            self.tell(key, State::Recovered, over.incident.ended(now));
+        for (key, mut over) in earlier {
+            let gone_since = *over.gone_since.get_or_insert(now);
+            if over.flaps && is_lately(gone_since) {
+                self.firing.insert(key, over);
+            } else {
+                self.recovered.insert(key.clone(), gone_since);
+                self.tell(key, State::Recovered, over.incident.ended(gone_since));
+            }
         }
     }
 
@@ -124,11 +157,11 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    /// The messages of five minutes, in which `problems` says what is wrong at each second, and since when.
+    /// The messages of twenty minutes, in which `problems` says what is wrong at each second, and since when.
     fn messages(works_from: i64, problems: impl Fn(i64) -> Vec<(Trouble, i64)>) -> Vec<Message> {
         let (mut outbox, mut sent) =
             (Outbox::new(Duration::from_secs(60), Duration::from_secs(30)), Vec::new());
-        for second in 0..300 {
+        for second in 0..1200 {
             let incident = |(kind, since)| Incident::new(kind, "x".into(), String::new(), at(since));
             outbox.handle_problems(problems(second).into_iter().map(incident).collect(), at(second));
             if let Some(alerts) = outbox.poll(false, at(second)).filter(|_| second >= works_from) {
@@ -154,16 +187,13 @@ mod tests {
     }
 
     #[test]
-    fn a_problem_that_flaps_makes_one_message_an_interval_and_every_time_is_counted() {
+    fn a_problem_that_flaps_is_told_twice_and_ends_once_it_has_stayed_away() {
         let sent = messages(0, |second| {
-            Vec::from_iter((second < 200 && second % 2 == 0).then_some((Trouble::Ban, second)))
+            Vec::from_iter((second < 500 && second % 100 < 45).then_some((Trouble::QuotaRefused, second)))
         });
-        assert_eq!(
-            Vec::from_iter(sent.iter().map(|(second, _)| *second)),
-            [0, 30, 60, 90, 120, 150, 180, 210]
-        );
-        assert_eq!(sent.iter().map(|(_, alerts)| alerts[0].2).sum::<u64>(), 100);
-        assert_eq!(sent[7].1[0].1, State::Recovered);
+        let states = Vec::from_iter(sent.iter().map(|(second, alerts)| (*second, alerts[0].1)));
+        let [firing, recovered] = [State::Firing, State::Recovered];
+        assert_eq!(states, [(0, firing), (45, recovered), (100, firing), (1045, recovered)]);
     }
 
     #[test]

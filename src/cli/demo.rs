@@ -19,6 +19,8 @@ const STRATEGIES: [(&str, &str); 3] = [("alpha", "KRW-BTC"), ("beta", "KRW-ETH")
 const STORY: Duration = Duration::from_secs(18);
 /// A long run tells it again this often.
 const AGAIN_EVERY: Duration = Duration::from_secs(30);
+/// Ten years, in seconds.
+const WITHOUT_END: u32 = 10 * 365 * 86_400;
 /// Any free port, so that the demo never takes that of a real instance.
 const ADMIN: &str = if cfg!(feature = "dashboard") { "[admin]\nlisten = \"127.0.0.1:0\"" } else { "" };
 
@@ -62,7 +64,7 @@ impl Strategy for Greedy {
     }
 }
 
-pub(super) async fn run(seconds: u32, mut signals: Signals) -> Outcome {
+pub(super) async fn run(seconds: Option<u32>, mut signals: Signals) -> Outcome {
     let sim = Sim::builder().delay(Duration::from_millis(3), Duration::from_millis(20)).start()?;
     let state = tempfile::tempdir()?;
     let state_dir = serde_json::json!(state.path().to_string_lossy());
@@ -81,8 +83,10 @@ pub(super) async fn run(seconds: u32, mut signals: Signals) -> Outcome {
     }
     let running = runtime.start()?;
     if let Some(address) = running.admin_address() {
-        say(format_args!("Dashboard: http://{address}/ (for {seconds} seconds; --seconds sets that)\n"))?;
+        let until = seconds.map_or("until Ctrl-C".into(), |seconds| format!("for {seconds} seconds"));
+        say(format_args!("Dashboard: http://{address}/ ({until})\n"))?;
     }
+    let seconds = seconds.unwrap_or(WITHOUT_END);
     let (began, length) = (Instant::now(), Duration::from_secs(seconds.into()));
     let report = || {
         let calls = STRATEGIES

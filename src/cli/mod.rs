@@ -36,9 +36,9 @@ struct Arguments {
 enum Command {
     /// Run a simulator, three strategies and some faults; needs no key, file or network
     Demo {
-        /// How long to run
-        #[arg(long, default_value_t = 25, value_name = "N")]
-        seconds: u32,
+        /// End after this long, instead of at Ctrl-C
+        #[arg(long, value_name = "N")]
+        seconds: Option<u32>,
     },
     /// Write a commented starter file
     Init {

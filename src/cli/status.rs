@@ -102,11 +102,20 @@ fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String
 }
 
 fn spenders(limit: &Limit) -> String {
-    let ours = limit.spenders.iter().filter(|(_, spend)| spend.last_minute > 0);
-    let others = [("other processes", limit.other_processes), ("outsiders", limit.outsiders)];
+    let ours = limit.spenders.iter().filter(|(_, spend)| spend.last_hour + spend.queued > 0);
+    let ours = ours.map(|(name, spend)| {
+        let waits = spend.queued > 0 || spend.longest_wait_seconds >= 1.0;
+        let wait = waits.then(|| format!(" (waited {})", span(spend.longest_wait_seconds)));
+        format!("{name} {}/{}{}", spend.last_minute, spend.last_hour, wait.unwrap_or_default())
+    });
+    let others = [
+        ("other processes", limit.other_processes),
+        ("held for processes that ended", limit.ended_processes),
+        ("outsiders", limit.outsiders),
+    ];
     let others =
         others.into_iter().filter(|(_, used)| *used > 0).map(|(who, used)| format!("{who} {used} now"));
-    Vec::from_iter(ours.map(|(name, spend)| format!("{name} {}", spend.last_minute)).chain(others)).join(", ")
+    Vec::from_iter(ours.chain(others)).join(", ")
 }
 
 fn limits(status: &Status) -> Vec<String> {
@@ -115,10 +124,44 @@ fn limits(status: &Status) -> Vec<String> {
     });
     let rows = all.filter(|(_, limit)| limit.permits + limit.used + limit.queued > 0).map(|(name, limit)| {
         let reading = or_dash(status.quotas.get(&name).map(|quota| quota.used.to_string()));
-        let (used, wait) = (format!("{}/{}", limit.used, limit.max), span(limit.mean_wait_seconds));
+        let used = format!("{}/{}", limit.used, limit.max);
+        let wait = format!("{}/{}", span(limit.mean_wait_seconds), span(limit.longest_wait_seconds));
         [name, used, limit.left.to_string(), reading, limit.queued.to_string(), wait, spenders(limit)]
     });
-    table(["LIMIT", "USED", "LEFT", "VENUE SAYS", "QUEUE", "WAIT", "SPENT IN THE LAST MINUTE"], rows)
+    table(
+        ["LIMIT", "USED", "LEFT", "VENUE SAYS", "QUEUE", "WAIT MEAN/MAX", "SPENT IN THE LAST MINUTE/HOUR"],
+        rows,
+    )
+}
+
+fn modes(status: &Status) -> impl Iterator<Item = String> {
+    status.venues.iter().map(|(venue, of)| match of.dry_run {
+        true => format!("{venue}: DRY RUN, orders are only pretended"),
+        false => format!("{venue}: orders are sent to the venue"),
+    })
+}
+
+fn caps(status: &Status) -> Vec<String> {
+    let rows = status.venues.iter().flat_map(|(venue, of)| {
+        of.caps.iter().map(move |cap| {
+            let [max, used, left] = [cap.max, cap.used, cap.left]
+                .map(|amount| format!("{amount} {}", cap.currency).trim_end().to_owned());
+            [format!("{venue}/{} {}", cap.credential, cap.name), max, used, left]
+        })
+    });
+    table(["CAP", "MAX", "USED", "LEFT"], rows)
+}
+
+fn refusals(status: &Status) -> Vec<String> {
+    let mut rows = Vec::new();
+    for (venue, of) in &status.venues {
+        for (caller, reasons) in &of.refusals {
+            for (reason, count) in reasons {
+                rows.push([venue.clone(), caller.clone(), reason.clone(), count.to_string()]);
+            }
+        }
+    }
+    table(["REFUSED", "CALLER", "REASON", "SINCE THE START"], rows)
 }
 
 fn feeds(status: &Status) -> Vec<String> {
@@ -145,7 +188,11 @@ fn picture(status: &Status) -> Vec<String> {
     if lines.is_empty() {
         lines.push(format!("All is well. Up for {}.", between(status.started, status.time)));
     }
+    lines.push(String::new());
+    lines.extend(modes(status));
     lines.extend(limits(status));
+    lines.extend(caps(status));
+    lines.extend(refusals(status));
     lines.extend(feeds(status));
     let orders = status.venues.iter().flat_map(|(venue, of)| {
         of.unknown_orders.iter().map(move |order| {

@@ -62,7 +62,10 @@ impl Gate {
         let reply =
             match passage.forward(Forward { caller, key, request: request.deadline(wait) }, sending).await {
                 Ok(response) => Reply::from(response),
-                Err(error) => self.explain(&error, action),
+                Err(error) => {
+                    passage.observe_error(caller, &error);
+                    Reply { unsent: None, ..self.explain(&error, action) }
+                }
             };
         // Upbit's own SDK sends an order again after any 5xx, unless it is told this.
         if !may_repeat(action) && (reply.status >= 500 || matches!(reply.status, 408 | 409)) {

@@ -9,6 +9,7 @@ use actix_http::header::HeaderMap;
 use actix_web::web::Bytes;
 use async_trait::async_trait;
 use jiff::Timestamp;
+use moorline_actors::NotSent;
 use moorline_actors::Request;
 use moorline_actors::hub::{KeySetup, VenueSetup};
 use moorline_actors::relay::{Answer, Passage, Wish};
@@ -50,7 +51,14 @@ pub(crate) trait Front: Send + Sync {
 
 /// An answer of the gateway's own, marked as such.
 pub(crate) fn refusal(front: &dyn Front, snag: Snag, why: impl Display) -> Reply {
-    let reply = front.word(snag, &format!("Moorline: {why}"));
+    let unsent = match snag {
+        Snag::Unknown => None,
+        Snag::Throttled(retry_in) => Some(NotSent::Deadline { retry_in }),
+        Snag::Unreachable => Some(NotSent::Unreachable(why.to_string())),
+        Snag::Unproven => Some(NotSent::Forbidden(why.to_string())),
+        _ => Some(NotSent::Invalid(why.to_string())),
+    };
+    let reply = Reply { unsent: unsent.map(Box::new), ..front.word(snag, &format!("Moorline: {why}")) };
     let reply = reply.header("x-moorline", if snag == Snag::Unknown { "unknown" } else { "not-sent" });
     match snag {
         Snag::Throttled(wait) => reply.header("retry-after", whole_seconds(wait)),
@@ -189,11 +197,13 @@ pub(crate) struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// Why the gateway refused the call, until telemetry has been told.
+    pub unsent: Option<Box<NotSent>>,
 }
 
 impl Reply {
     pub fn json(status: u16, body: serde_json::Value) -> Reply {
-        Reply { status, headers: HeaderMap::new(), body: body.to_string().into() }
+        Reply { status, headers: HeaderMap::new(), body: body.to_string().into(), unsent: None }
             .header("content-type", "application/json;charset=UTF-8")
     }
 
@@ -219,7 +229,7 @@ impl From<Answer> for Reply {
             "content-encoding",
         ];
         headers.retain(|name, _| !OURS.contains(&name.as_str()));
-        Reply { status, headers, body }
+        Reply { status, headers, body, unsent: None }
     }
 }
 

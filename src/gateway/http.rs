@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::frames::Socket;
-use super::front::{Incoming, Reply, Snag};
+use super::front::{Incoming, Proof, Reply, Snag};
 use super::names::{Badge, is_usable};
 use super::{Gate, sockets};
 use crate::access::{Visitor, take_prefix};
@@ -111,7 +111,15 @@ impl Reception {
             drop(writing);
             return Ok(gate.permits(&self.passage, badge, call).await);
         }
-        Ok(gate.answer(&self.passage, badge, call).await)
+        Ok(self.observed(&badge, gate.answer(&self.passage, badge.clone(), call).await))
+    }
+
+    /// Tells telemetry if the gateway has refused the call by itself.
+    fn observed(&self, badge: &Badge, mut reply: Reply) -> Reply {
+        if let Some(why) = reply.unsent.take() {
+            self.passage.observe_error(self.gate.names.of(badge, &Proof::None), &(*why).into());
+        }
+        reply
     }
 
     /// Answers a handshake, and lasts as long as the socket, which keeps its place among the connections.
@@ -120,9 +128,10 @@ impl Reception {
         request: Request,
         mut connection: Framed<TcpStream, Codec>,
     ) -> io::Result<()> {
-        let accepted = self.let_in(request.head()).and_then(|(_, call)| {
+        let accepted = self.let_in(request.head()).and_then(|(badge, call)| {
             self.unless_stopping(&call)?;
-            let conversation = self.gate.front.converse(&call)?;
+            let conversation =
+                self.gate.front.converse(&call).map_err(|reply| self.observed(&badge, reply))?;
             let answer =
                 ws::handshake(request.head()).map_err(|problem| self.gate.refuse(Snag::Invalid, problem))?;
             Ok((conversation, answer))

@@ -14,6 +14,7 @@ const MOST_NAMES: usize = 128;
 const OTHERS: &str = "(other bots)";
 
 /// What a call shows of its sender, apart from its key.
+#[derive(Clone)]
 pub(super) struct Badge {
     /// From its port, its path or its header.
     pub name: Option<String>,

@@ -16,13 +16,15 @@ const WINDOW: Duration = Duration::from_secs(60);
 /// Further kinds of line are not merged.
 const MOST_KINDS: usize = 1024;
 /// Fields that differ between lines which say the same thing.
-const VOLATILE: [&str; 10] = [
+const VOLATILE: [&str; 12] = [
     "amount",
     "attempt",
     "count",
     "delay",
+    "detail",
     "last_heartbeat",
     "last_price",
+    "lasted",
     "message",
     "total",
     "used",

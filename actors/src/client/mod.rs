@@ -86,18 +86,21 @@ enum Errand {
 
 /// Runs `work` on this thread until it has an answer, or nobody wants one. A stop waits for a write.
 fn answer<T: 'static>(
-    pipeline: &Pipeline,
+    pipeline: &Rc<Pipeline>,
+    caller: &'static str,
     errand: Errand,
     mut reply: Reply<T>,
     work: impl Future<Output = Result<T, CallError>> + 'static,
 ) {
     // A task's state is copied several times on its way to the scheduler, so it is kept small.
-    let (work, writing) = (Box::pin(work), (errand != Errand::Read).then(|| pipeline.writes.subscribe()));
+    let work = Box::pin(work);
+    let writing = (errand != Errand::Read).then(|| pipeline.writes.subscribe());
+    let pipeline = pipeline.clone();
     actix_rt::spawn(async move {
         tokio::select! {
             biased;
             () = reply.closed(), if errand != Errand::FirmWrite => {}
-            result = work => drop(reply.send(result)),
+            result = work => drop(reply.send(result.inspect_err(|error| pipeline.observe_error(caller, error)))),
         }
         drop(writing);
     });
@@ -198,7 +201,7 @@ impl Client {
         match self.site(venue) {
             Ok((site, key)) => site.calls.do_send(Run(Box::new(move |site: &Rc<Site>| {
                 let (own, rest) = (site.clone(), Rest::new(site.pipeline.clone(), caller, key));
-                answer(&site.pipeline, errand, reply, async move { work(own, rest).await });
+                answer(&site.pipeline, caller.name, errand, reply, async move { work(own, rest).await });
             }))),
             Err(reason) => drop(reply.send(Err(reason.into()))),
         }

@@ -41,8 +41,9 @@ impl Client {
         work: impl FnOnce(Rc<Desk>) -> F + Send + 'static,
     ) -> Pending<T> {
         let (reply, pending) = Pending::new(errand != Errand::Read);
+        let caller = self.name();
         let sent = self.at_desk(venue, move |desk| {
-            answer(desk.pipeline(), errand, reply, work(desk.clone()));
+            answer(desk.pipeline(), caller, errand, reply, work(desk.clone()));
         });
         sent.map_or_else(
             |reason| {

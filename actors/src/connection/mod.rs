@@ -254,6 +254,7 @@ impl Line {
         let rest = &self.dialer.rest;
         let token = rest.token(Purpose::Socket, Time::NEVER).await?;
         let (socket, unread, protocol) = rest.dial(token.as_ref()).await?;
+        self.dialer.reporter.send(Note::Connected { connection: self.name.clone() });
         let cause = self.converse(slot.insert(socket), unread, protocol).await;
         if let (Disconnect::BadToken, Some(token)) = (&cause, token) {
             rest.pipeline.reject_token(&[token.text.expose_secret().to_owned()]);

@@ -112,7 +112,7 @@ impl Desk {
         }
     }
 
-    pub fn pipeline(&self) -> &Pipeline {
+    pub fn pipeline(&self) -> &Rc<Pipeline> {
         &self.rest.pipeline
     }
 
@@ -323,11 +323,13 @@ impl Desk {
         match step {
             Step::Tell { owner, mut events } => {
                 events.iter().for_each(log_doubt);
+                self.observe(&self.holders.borrow()[owner].party, &events);
                 self.holders.borrow()[owner].party.inbox.push(&mut events);
             }
             Step::Replay { owner, mut events } => {
                 events.iter().for_each(log_doubt);
                 let holder = &mut self.holders.borrow_mut()[owner];
+                self.observe(&holder.party, &events);
                 holder.party.inbox.take_orders(|event| event.desk() == Some((self.rest.venue(), self.key.name)));
                 holder.party.inbox.push(&mut events);
                 holder.ready = true;

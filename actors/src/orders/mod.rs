@@ -9,6 +9,7 @@ mod instrument;
 pub(crate) mod journal;
 mod market;
 mod matching;
+mod observing;
 mod paper;
 mod requests;
 #[cfg(test)]

@@ -31,7 +31,7 @@ const FOREIGN_CANCEL_TRIES: u32 = 12;
 /// The venue's refusal of such a cancel is believed only after this many tries, since queries can trail.
 const REFUSALS_DOUBTED: u32 = 3;
 /// The most orders that one party may have in memory and in the journal.
-const LONGEST_BACKLOG: usize = 10_000;
+pub(super) const LONGEST_BACKLOG: usize = 10_000;
 
 /// An order that a party asks for.
 pub(crate) struct Placement {
@@ -83,7 +83,7 @@ impl Desk {
     pub fn place(self: &Rc<Self>, party: Party, placement: Placement) {
         let Placement { id, order, deadline, forced } = placement;
         if let Some(reason) = self.forbids_trading() {
-            return party.inbox.push_one(order.refused(self.rest.venue(), id, reason));
+            return self.tell_refused(&party, order.refused(self.rest.venue(), id, reason));
         }
         let rest = self.rest_for(party.caller);
         let holder = self.find_holder(&party.inbox).unwrap_or_else(|| self.begin_recovery(party.clone()));
@@ -91,7 +91,7 @@ impl Desk {
         let problem =
             || format!("{LONGEST_BACKLOG} orders are unfinished, or their events unread; read the events");
         if backlog >= LONGEST_BACKLOG {
-            return party.inbox.push_one(order.refused(rest.venue(), id, NotSent::OverCap(problem())));
+            return self.tell_refused(&party, order.refused(rest.venue(), id, NotSent::OverCap(problem())));
         } else if backlog + 1 == LONGEST_BACKLOG {
             // Whoever reads no events would not see the refusals either.
             let (venue, strategy, cause) = (rest.venue(), party.caller.name, problem());
@@ -154,6 +154,7 @@ impl Desk {
         let (_, mut call) = rest.prepare(&request)?;
         (call.deadline, request.send_by) = (deadline, Some(deadline));
         call.places_order &= !forced;
+        request.is_followed = true;
         let response =
             rest.write(request, true, &call, withdrawn.notified()).await.map_err(|error| match error {
                 CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {

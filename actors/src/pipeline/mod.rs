@@ -177,7 +177,7 @@ impl Rest {
             }
             if attempts == READ_ATTEMPTS {
                 tracing::warn!(event = "retries_exhausted", venue = self.venue(), path = request.path, attempts, %error, "a read failed");
-                self.pipeline.tally.borrow_mut().ran_out(&request.path, &error, Timestamp::now());
+                self.pipeline.tally.borrow_mut().ran_out(&request.path, &error, self.now());
                 return Err(CallError::RetriesExhausted { attempts, last: Box::new(error) });
             }
             tokio::time::sleep(wait).await;
@@ -221,7 +221,9 @@ impl Rest {
 
     pub(crate) async fn acquire(&self, call: &Call) -> Result<Grant, NotSent> {
         let (ledger, asked) = (&self.pipeline.ledger, self.now());
+        let wait = self.pipeline.observe_wait(call);
         let grant = ledger.acquire(&self.pipeline.credentials[&call.account], call).await?;
+        wait.granted();
         ledger.limiter.borrow_mut().count_wait(call, self.now() - asked);
         Ok(grant)
     }
@@ -257,8 +259,8 @@ impl Rest {
         let (pipeline, key, now) =
             (self.pipeline.clone(), self.key.clone().filter(|_| signed), self.venue_time());
         let (rewrite, guest) = (self.rewrite.clone(), self.key.as_deref().is_some_and(KeySetup::is_guest));
-        let (token, credential) =
-            (self.token_in_hand().filter(|_| signed), self.listed_key().filter(|_| signed));
+        let token = self.token_in_hand().filter(|_| signed);
+        let observer = self.observe_call(&request.path);
         let raw_call = self.raw_call.clone();
         let flight = actix_rt::spawn(async move {
             let mut wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
@@ -283,8 +285,7 @@ impl Rest {
             if let Some(raw_call) = raw_call {
                 raw_call.handle_reply(result.as_ref().map_err(|setback| &setback.error));
             }
-            let error = result.as_ref().err().map(|setback| &setback.error);
-            pipeline.tally.borrow_mut().ended(credential, &request.path, error);
+            observer.ended(&request, &result);
             result
         });
         let interrupted = |_| {

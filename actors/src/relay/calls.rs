@@ -116,6 +116,11 @@ impl Passage {
         Ok(Answer { status: reply.status(), headers: reply.headers, body: reply.body })
     }
 
+    /// Tells telemetry of an error that a bot is given in place of the venue's answer.
+    pub fn observe_error(&self, caller: &'static str, error: &CallError) {
+        self.site.pipeline.observe_error(caller, error);
+    }
+
     /// A key's shared token, issued first if there is none.
     pub async fn token(
         &self,
@@ -130,7 +135,10 @@ impl Passage {
     /// Waits for leave to make the call by other means.
     pub async fn permit(&self, forward: Forward) -> Result<Permit, CallError> {
         let mut rest = self.rest(&forward);
-        let request = self.site.admit(&mut rest, forward.request).await?;
-        rest.permit(request).await
+        let permit = async {
+            let request = self.site.admit(&mut rest, forward.request).await?;
+            rest.permit(request).await
+        };
+        permit.await.inspect_err(|error| self.observe_error(forward.caller, error))
     }
 }

@@ -3,9 +3,11 @@
 //! Each venue's thread sends a [`Sample`] a second. The actor here adds them to a [`Picture`], which
 //! anyone reads through a [`Monitor`]. No venue's or strategy's thread takes the picture's lock.
 
+mod calls;
 mod courier;
 mod disconnects;
 mod feeds;
+mod past;
 mod picture;
 mod sample;
 mod sampler;
@@ -27,13 +29,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+pub(crate) use self::calls::CallTally;
+use self::calls::Settled;
 pub use self::courier::Courier;
-use self::picture::Picture;
-#[allow(unused_imports)]
-pub(crate) use self::sample::Problem;
-pub(crate) use self::sample::{
-    CallTally, FeedSample, MeterTally, PauseKind, PauseSample, QuotaSample, Sample,
-};
+use self::picture::{Change, Picture};
+pub(crate) use self::sample::{FeedSample, MeterTally, PauseKind, PauseSample, Problem, QuotaSample, Sample};
 pub(crate) use self::sampler::keep_sampling;
 use self::status::{History, Incident, Status, Trouble};
 use crate::connection::link::Disconnect;
@@ -58,6 +58,8 @@ pub(crate) enum Note {
     Sample { venue: &'static str, sample: Box<Sample> },
     Relayed { venue: &'static str, feeds: Vec<FeedSample> },
     Disconnected { venue: &'static str, connection: String, cause: Disconnect },
+    Connected { connection: String },
+    Settled { venue: &'static str, settled: Settled },
     FeedFailed { venue: &'static str, topic: Topic, error: String },
     Unsubscribed { venue: &'static str, topic: Topic },
     Raised { kind: Trouble, subject: String, detail: String, lapses: bool },
@@ -234,11 +236,37 @@ impl Telemetry {
                     self.raise_peak(format!("{venue}/{name}"), limit.used, limit.max);
                 }
             }
+            Note::Settled { venue, settled: Settled { ref order, outcome } } => {
+                tracing::info!(event = "order_settled", venue, order, outcome, "no longer shown as unknown");
+            }
             Note::Undecodable { venue, count, ref problem } if self.may_warn(venue) => {
                 let total = self.monitor.picture.lock().undecodable.get(venue).unwrap_or(&0) + count;
                 tracing::warn!(event = "undecodable", venue, total, problem, "skipped a stream message");
             }
             _ => {}
+        }
+    }
+
+    /// Any thread may find that a problem has begun or ended, but only this one logs it, so it is logged once.
+    fn log_changes(&self) {
+        let changes = self.monitor.picture.lock().take_changes();
+        for change in changes {
+            match change {
+                Change::Began(Incident { kind, subject, detail, .. }) => {
+                    let title = kind.title();
+                    let kind = kind.as_str();
+                    let detail = Some(detail).filter(|detail| !detail.is_empty());
+                    tracing::warn!(event = "problem", kind, subject, detail, "{title}");
+                }
+                Change::Ended(Incident { kind, subject, since, until, .. }) => {
+                    let kind = kind.as_str();
+                    let lasted = readable(until.unwrap_or(since).duration_since(since).unsigned_abs());
+                    tracing::info!(event = "problem_over", kind, subject, %lasted, "it is over");
+                }
+                Change::Reconnected(connection) => {
+                    tracing::info!(event = "reconnected", connection, "the socket is back");
+                }
+            }
         }
     }
 }
@@ -254,6 +282,7 @@ impl Actor for Telemetry {
             let _ = this.monitor.watched.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
             // A stalled venue sends no note, and must be dated all the same.
             this.monitor.problems();
+            this.log_changes();
         });
     }
 }
@@ -263,7 +292,8 @@ impl Supervised for Telemetry {}
 impl StreamHandler<Note> for Telemetry {
     fn handle(&mut self, note: Note, _: &mut Context<Self>) {
         self.log(&note);
-        let (mut picture, now) = (self.monitor.picture.lock(), Timestamp::now());
+        let mut picture = self.monitor.picture.lock();
+        let now = Timestamp::now();
         let may_change_problems = matches!(
             note,
             Note::Sample { .. } | Note::Relayed { .. } | Note::Crashed { .. } | Note::Raised { .. }
@@ -272,5 +302,7 @@ impl StreamHandler<Note> for Telemetry {
         if may_change_problems {
             picture.review(now);
         }
+        drop(picture);
+        self.log_changes();
     }
 }

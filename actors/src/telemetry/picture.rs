@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Note;
 use super::disconnects::{DisconnectLog, cause_name};
+use super::past::CHART_SECONDS;
 use super::status::{Crashes, History, Incident, Quota, Status, Trouble};
-use super::venue::{CHART_SECONDS, VenueView};
+use super::venue::VenueView;
 use crate::request::excerpt;
 
 const MOST_RECENT: usize = 100;
@@ -21,6 +22,16 @@ const MOST_RAISED: usize = 500;
 /// How long a problem with no end of its own is shown.
 const RAISED_LAPSES: SignedDuration = SignedDuration::from_mins(5);
 const CHART_POINTS: i64 = 360;
+/// Changes past this many are not logged. They are taken each second, so only a stuck thread comes to that.
+const MOST_CHANGES: usize = 4096;
+
+/// Something for the log.
+#[derive(Debug)]
+pub(super) enum Change {
+    Began(Incident),
+    Ended(Incident),
+    Reconnected(String),
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Picture {
@@ -33,6 +44,7 @@ pub(super) struct Picture {
     /// What other threads have raised: its detail, and when it lapses if it does.
     raised: BTreeMap<(Trouble, String), (String, Option<Timestamp>)>,
     recent: VecDeque<Incident>,
+    changes: Vec<Change>,
     /// Disconnects that the store holds, and those that it has yet to be given.
     pub stored: DisconnectLog,
     pub unsaved: DisconnectLog,
@@ -76,6 +88,11 @@ impl Picture {
                 let detail = excerpt(&cause.to_string());
                 self.remember(Incident::new(Trouble::Disconnect, connection, detail, now), now);
             }
+            Note::Connected { connection } => self.handle_connected(connection, now),
+            Note::Settled { venue, settled } => {
+                let incident = Incident::new(Trouble::OrderSettled, venue.to_owned(), settled.order, now);
+                self.remember(Incident { outcome: Some(settled.outcome.to_owned()), ..incident }, now);
+            }
             Note::FeedFailed { venue, topic, error } => {
                 if self.venues.len() < MOST_VENUES {
                     self.venue(venue).handle_feed_failed(topic, excerpt(&error), now)
@@ -92,6 +109,20 @@ impl Picture {
             }
             Note::Cleared { kind, subject } => drop(self.raised.remove(&(kind, subject))),
         }
+    }
+
+    fn handle_connected(&mut self, connection: String, now: Timestamp) {
+        let is_its_loss =
+            |past: &&mut Incident| past.kind == Trouble::Disconnect && past.subject == connection;
+        if let Some(loss) = self.recent.iter_mut().rfind(is_its_loss).filter(|loss| loss.outcome.is_none()) {
+            loss.outcome = Some("reconnected".into());
+            loss.until = Some(now);
+            self.changes.push(Change::Reconnected(connection));
+        }
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
     }
 
     fn venue(&mut self, name: &'static str) -> &mut VenueView {
@@ -124,14 +155,27 @@ impl Picture {
         let mut earlier = std::mem::take(&mut self.problems);
         for problem in of_actors.chain(of_venues).chain(raised) {
             let key = (problem.kind, problem.subject.clone());
+            if self.problems.contains_key(&key) {
+                continue;
+            }
             if problem.kind == Trouble::ActorFailed {
                 // Its loop has ended, but is not a thing of the past.
                 earlier.remove(&(Trouble::CrashLoop, key.1.clone()));
             }
-            let since = earlier.remove(&key).map_or(now, |known| known.since).min(problem.since);
+            let since = match earlier.remove(&key) {
+                Some(known) => known.since.min(problem.since),
+                None => {
+                    self.changes.push(Change::Began(problem.clone()));
+                    problem.since.min(now)
+                }
+            };
             self.problems.insert(key, Incident { since, ..problem });
         }
-        earlier.into_values().for_each(|over| self.remember(over, now));
+        for over in earlier.into_values() {
+            self.changes.push(Change::Ended(over.clone().ended(now)));
+            self.remember(over, now);
+        }
+        self.changes.truncate(MOST_CHANGES);
         self.problems.values().cloned().collect()
     }
 

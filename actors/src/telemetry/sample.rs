@@ -1,28 +1,24 @@
 //! What a venue's thread tells telemetry once a second, and the few counts that it keeps for that.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::status::{Cap, Limit, Trouble, UnknownOrder};
-use crate::error::CallError;
+use super::status::{Cap, Limit, Spend, Trouble, UnknownOrder};
 use crate::event::{Event, FeedState, Source};
-use crate::limit::Outcome;
-use crate::request::excerpt;
 use crate::topic::Topic;
 
-/// Bots name themselves, so callers beyond this many on one limit are counted together.
-const MOST_SPENDERS: usize = 32;
-/// Paths come from users and bots, so only this many failing ones are remembered.
-const MOST_FAILING_PATHS: usize = 16;
-/// A path that nobody has tried for this long is no longer said to fail.
-const FAILURE_LAPSES: SignedDuration = SignedDuration::from_mins(10);
+/// Bots name themselves, so callers beyond this many in one list are counted together.
+const MOST_CALLERS: usize = 32;
 
 #[derive(Debug, Default)]
 pub(crate) struct Sample {
     pub quota: QuotaSample,
-    pub calls: CallTally,
+    pub dry_run: bool,
+    pub calls: BTreeMap<String, u64>,
+    pub refusals: BTreeMap<String, BTreeMap<String, u64>>,
     pub feeds: Vec<FeedSample>,
     pub unknown_orders: Vec<UnknownOrder>,
     /// The venue's clock less ours.
@@ -43,10 +39,20 @@ pub(crate) struct Problem {
     pub since: Option<Timestamp>,
 }
 
+impl Problem {
+    pub fn new(kind: Trouble, part: &str, detail: impl Into<String>) -> Problem {
+        Problem { kind, part: part.to_owned(), detail: detail.into(), since: None }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct QuotaSample {
     /// Their `longest_wait_seconds` is since the last sample, and nothing else covers a minute yet.
     pub limits: BTreeMap<String, Limit>,
+    /// The names of each meter's limits, by the meter's number.
+    pub names: Vec<Vec<String>>,
+    /// Whether calls wait for the venue to state its limits.
+    pub discovering: bool,
     pub pauses: Vec<PauseSample>,
     pub processes: u64,
     pub halted: bool,
@@ -111,79 +117,41 @@ impl FeedSample {
 /// Who has spent one unit of cost, and how long they waited for it.
 #[derive(Debug, Default)]
 pub(crate) struct MeterTally {
-    pub spent: BTreeMap<&'static str, u64>,
+    /// Each one's `longest_wait_seconds` is since the last sample.
+    spenders: BTreeMap<&'static str, Spend>,
     pub permits: u64,
     pub waited: Duration,
-    /// Since the last sample.
-    pub longest_wait: Duration,
 }
 
 impl MeterTally {
+    fn spender(&mut self, caller: &'static str) -> &mut Spend {
+        self.spenders.entry(listed_name(&self.spenders, caller)).or_default()
+    }
+
     pub fn spend(&mut self, caller: &'static str, cost: u64) {
-        let has_room = self.spent.len() < MOST_SPENDERS || self.spent.contains_key(caller);
-        *self.spent.entry(if has_room { caller } else { "(others)" }).or_default() += cost;
+        self.spender(caller).total += cost;
     }
 
-    pub fn waited(&mut self, wait: Duration) {
+    pub fn waited(&mut self, caller: &'static str, wait: Duration) {
         self.permits += 1;
-        (self.waited, self.longest_wait) = (self.waited + wait, self.longest_wait.max(wait));
+        self.waited += wait;
+        let longest = &mut self.spender(caller).longest_wait_seconds;
+        *longest = longest.max(wait.as_secs_f64());
+    }
+
+    pub fn sample(&mut self) -> BTreeMap<String, Spend> {
+        let sample = self.spenders.iter().map(|(name, spend)| ((*name).to_owned(), *spend)).collect();
+        self.spenders.values_mut().for_each(|spend| spend.longest_wait_seconds = 0.0);
+        sample
     }
 }
 
-/// How a venue's calls have ended.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct CallTally {
-    outcomes: [u64; 5],
-    /// Credentials whose last verdict was a refusal, with its text.
-    pub(super) refused: BTreeMap<&'static str, String>,
-    /// Paths whose retries ran out and that have not worked since.
-    exhausted: BTreeMap<String, (Timestamp, String)>,
+/// The name that a caller's figures go under in `list`.
+pub(super) fn listed_name<'a, V>(list: &BTreeMap<impl Borrow<str> + Ord, V>, caller: &'a str) -> &'a str {
+    if list.len() < MOST_CALLERS || list.contains_key(caller) { caller } else { "(others)" }
 }
 
-impl CallTally {
-    pub fn count(&mut self, outcome: &Outcome) {
-        let index = match outcome {
-            Outcome::NotSent => return,
-            Outcome::Answered { success, .. } => usize::from(!success),
-            Outcome::Throttled(throttle) => 2 + usize::from(throttle.ban),
-            Outcome::Lost => 4,
-        };
-        self.outcomes[index] += 1;
-    }
-
-    pub(super) fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        ["ok", "error", "throttled", "banned", "lost"].into_iter().zip(self.outcomes)
-    }
-
-    /// A call to `path`, signed with `credential` if there is one, has ended.
-    pub fn ended(&mut self, credential: Option<&'static str>, path: &str, error: Option<&CallError>) {
-        match (error, credential) {
-            (None, _) => {
-                self.exhausted.remove(path);
-                credential.and_then(|credential| self.refused.remove(credential));
-            }
-            (Some(CallError::BadCredential(refusal)), Some(credential)) => {
-                self.refused.insert(credential, refusal.to_string());
-            }
-            _ => {}
-        }
-    }
-
-    /// A call could not leave, because its key is refused a token.
-    pub fn refuse(&mut self, credential: &'static str, error: &CallError) {
-        self.refused.entry(credential).or_insert_with(|| error.to_string());
-    }
-
-    pub fn ran_out(&mut self, path: &str, error: &CallError, now: Timestamp) {
-        self.exhausted.retain(|_, (time, _)| now.duration_since(*time) < FAILURE_LAPSES);
-        if self.exhausted.len() < MOST_FAILING_PATHS || self.exhausted.contains_key(path) {
-            self.exhausted.insert(path.to_owned(), (now, excerpt(&format!("{path}: {error}"))));
-        }
-    }
-
-    /// The latest read whose retries ran out, unless all such have worked or lapsed since.
-    pub(super) fn failing(&self, now: Timestamp) -> Option<&str> {
-        let (time, text) = self.exhausted.values().max()?;
-        (now.duration_since(*time) < FAILURE_LAPSES).then_some(text)
-    }
+/// Whether the caller is a part of Moorline, such as `(fallback)`, and not a strategy or a bot.
+pub(super) fn is_runtimes_own(caller: &str) -> bool {
+    caller.starts_with('(') && caller != "(other bots)"
 }

@@ -26,12 +26,14 @@ pub(crate) async fn keep_sampling(site: Rc<Site>) {
         let now = ledger.clock.now();
         let mut sample = Box::new(Sample {
             clock_offset: ledger.venue_time().duration_since(Timestamp::now()),
+            dry_run: site.pipeline.setup.dry_run,
             ..Sample::default()
         });
         sample.quota = ledger.limiter.borrow_mut().sample(now);
-        sample.calls = site.pipeline.tally.borrow().clone();
+        site.pipeline.report_settled(site.pipeline.tally.borrow_mut().sample(&mut sample, now));
         sample.feeds = site.feed.rules.lock().sample(now);
         site.desks.values().for_each(|desk| desk.sample(&mut sample));
+        sample.problems.extend(site.desks.values().flat_map(|desk| desk.held_up_owners()));
         reporter.send(Note::Sample { venue: ledger.venue, sample });
     }
 }

@@ -39,12 +39,19 @@ pub struct Status {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct VenueStatus {
+    /// Whether its orders are only pretended, by `dry_run = true`.
+    #[serde(default)]
+    pub dry_run: bool,
     /// How many Moorline processes share its limits, this one included.
     pub processes: u64,
     /// Its limits, by a name such as `ip/weight/1m`.
     pub limits: BTreeMap<String, Limit>,
     /// Calls and dials since the start, by outcome: `ok`, `error`, `throttled`, `banned` or `lost`.
     pub calls: BTreeMap<String, u64>,
+    /// Calls and orders that Moorline did not send since the start, by caller and then by reason: `quota`,
+    /// `cap`, `halted`, `forbidden`, `invalid`, `unreachable`, `no_token` or `journal`.
+    #[serde(default)]
+    pub refusals: BTreeMap<String, BTreeMap<String, u64>>,
     /// Its subscriptions.
     pub feeds: Vec<Feed>,
     /// Events since the start by channel, including those of subscriptions that have ended.
@@ -107,11 +114,11 @@ pub struct Limit {
     pub waited_seconds: f64,
     /// The mean wait in the last minute.
     pub mean_wait_seconds: f64,
-    /// The longest wait in the last minute.
+    /// The longest wait in the last minute, including calls that still wait.
     pub longest_wait_seconds: f64,
 }
 
-/// What one caller has spent of a limit.
+/// What one caller has spent of a limit, and how long it has waited for it.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Spend {
@@ -119,6 +126,15 @@ pub struct Spend {
     pub total: u64,
     /// In the last minute.
     pub last_minute: u64,
+    /// In the last hour, to within a minute.
+    #[serde(default)]
+    pub last_hour: u64,
+    /// Its calls that wait for a permit.
+    #[serde(default)]
+    pub queued: u64,
+    /// Its longest wait in the last minute, including calls that still wait.
+    #[serde(default)]
+    pub longest_wait_seconds: f64,
 }
 
 /// A venue's last word on one limit.
@@ -180,7 +196,7 @@ pub struct Disconnects {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct UnknownOrder {
-    /// Our id.
+    /// Our id. For an order that a bot worded itself, its client id, or else the bot's name in brackets.
     pub id: String,
     /// Who placed it.
     pub owner: String,
@@ -262,9 +278,13 @@ pub enum Trouble {
     CapReached,
     /// Calls are refused because a limit has no room in time.
     QuotaRefused,
+    /// Calls or orders are refused before they are sent, by the settings or for a fault of their own.
+    CallRefused,
+    /// Calls to some paths fail or hang, while the venue answers others.
+    CallsFailing,
     /// A read failed at every attempt, and has not worked since.
     RetriesExhausted,
-    /// A strategy waits to start, or a dial waits for quota.
+    /// A strategy waits to start, or a dial or a bot's calls wait for quota.
     Waiting,
     /// The shared state is so far away that quota goes unused.
     StoreSlow,
@@ -274,8 +294,10 @@ pub enum Trouble {
     Halted,
     /// An actor was restarted. It is over at once.
     Restart,
-    /// A socket was lost. It is over at once.
+    /// A socket was lost. It is never a standing problem, and has an outcome once the socket is back.
     Disconnect,
+    /// An order's outcome is no longer unknown. It is over at once.
+    OrderSettled,
 }
 named!(Trouble {
     ActorFailed => "actor_failed", Stalled => "stalled", Ban => "ban", CredentialRefused => "credential_refused",
@@ -285,6 +307,7 @@ named!(Trouble {
     Blocked => "blocked", Unreachable => "unreachable", OrderTurnedUp => "order_turned_up",
     CancelDelayed => "cancel_delayed", JournalDown => "journal_down", StateRestored => "state_restored",
     CapReached => "cap_reached", QuotaRefused => "quota_refused", Waiting => "waiting", StoreSlow => "store_slow",
+    CallRefused => "call_refused", CallsFailing => "calls_failing", OrderSettled => "order_settled",
 });
 
 impl Trouble {
@@ -313,6 +336,8 @@ impl Trouble {
             Trouble::StateRestored => "State directory was deleted",
             Trouble::CapReached => "Cap refuses orders",
             Trouble::QuotaRefused => "Calls refused for lack of quota",
+            Trouble::CallRefused => "Calls refused",
+            Trouble::CallsFailing => "Some calls fail",
             Trouble::RetriesExhausted => "Retries ran out",
             Trouble::Waiting => "Waiting",
             Trouble::StoreSlow => "Shared state is slow",
@@ -320,6 +345,7 @@ impl Trouble {
             Trouble::Halted => "New orders halted",
             Trouble::Restart => "Actor restarted",
             Trouble::Disconnect => "Socket lost",
+            Trouble::OrderSettled => "End of an unknown order",
         }
     }
 }
@@ -334,18 +360,22 @@ pub struct Incident {
     pub subject: String,
     /// More about it, possibly in a venue's or a strategy's words.
     pub detail: String,
-    /// How many subscriptions or orders it covers; 1 for any other kind.
+    /// How many subscriptions, orders, bots or paths it covers; otherwise 1.
     pub count: usize,
     /// When it began.
     pub since: Timestamp,
     /// When it ended or, for a ban or a throttle in force, when it will.
     pub until: Option<Timestamp>,
+    /// How it ended. A lost socket's is `reconnected`. An unknown order's is its state or, if only its bot
+    /// follows it, `found` or `not_followed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
 }
 
 impl Incident {
     /// An incident with no known end.
     pub fn new(kind: Trouble, subject: String, detail: String, since: Timestamp) -> Incident {
-        Incident { kind, subject, detail, count: 1, since, until: None }
+        Incident { kind, subject, detail, count: 1, since, until: None, outcome: None }
     }
 
     /// The same incident, over at `time`.
@@ -358,7 +388,8 @@ impl Incident {
 impl fmt::Display for Incident {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let detail = if self.detail.is_empty() { String::new() } else { format!(" ({})", self.detail) };
-        let line = format!("{}: {}{detail}", self.kind.title(), self.subject);
+        let outcome = self.outcome.as_ref().map(|outcome| format!(", {outcome}")).unwrap_or_default();
+        let line = format!("{}: {}{detail}{outcome}", self.kind.title(), self.subject);
         f.write_str(&line.replace(char::is_control, " "))
     }
 }

@@ -162,7 +162,7 @@ fn a_day_of_samples_leaves_the_last_minute_and_an_hour_of_peaks() {
     for second in 1..=day {
         let limit = Limit {
             used: if second == day - 1000 { 9 } else { 2 },
-            spenders: [("bot".into(), Spend { total: 2 * second as u64, last_minute: 0 })].into(),
+            spenders: [("bot".into(), Spend { total: 2 * second as u64, ..Spend::default() })].into(),
             permits: second as u64,
             waited_seconds: second as f64 / 2.0,
             longest_wait_seconds: if second == day - 60 { 9.0 } else { 1.0 },
@@ -172,6 +172,7 @@ fn a_day_of_samples_leaves_the_last_minute_and_an_hour_of_peaks() {
     }
     let limit = &picture.status(Vec::new(), at(day)).venues["v"].limits["ip"];
     assert_eq!(limit.spenders["bot"].last_minute, 120);
+    assert!((7200..=7320).contains(&limit.spenders["bot"].last_hour));
     assert_eq!((limit.mean_wait_seconds, limit.longest_wait_seconds), (0.5, 1.0));
     let history = picture.history(at(day));
     assert_eq!((history.times.len(), history.times[0]), (361, at(day - 3600).as_second()));

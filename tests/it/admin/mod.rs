@@ -5,6 +5,7 @@ mod browser;
 mod figures;
 mod logs;
 mod port;
+mod problems;
 mod prometheus;
 mod secrets;
 

@@ -145,7 +145,7 @@ fn the_status_command_prints_the_running_instances_picture() {
 #[test]
 fn the_demo_prints_an_address_at_which_its_story_is_told() {
     let rig = Rig::new(Sim::builder());
-    let demo = rig.command("demo --seconds 200");
+    let demo = rig.command("demo");
     let mut address = None;
     eventually("the address", || {
         address = demo
@@ -154,6 +154,7 @@ fn the_demo_prints_an_address_at_which_its_story_is_told() {
             .find_map(|line| line.strip_prefix("Dashboard: http://")?.split('/').next()?.parse().ok());
         address.is_some()
     });
+    assert!(demo.stdout().contains("(until Ctrl-C)"));
     assert!(ask(address.unwrap(), "GET /", "").unwrap().1.contains("<title>Moorline"));
     eventually("the whole story, and a good end", || {
         let status: Status =

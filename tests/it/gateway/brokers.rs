@@ -292,14 +292,19 @@ fn a_bot_that_comes_back_does_not_make_us_fight_for_a_socket_that_was_taken() {
 }
 
 #[test]
-fn a_strangers_wrong_secret_is_no_problem_of_ours() {
+fn a_strangers_wrong_secret_is_no_problem_of_a_listed_key() {
     let rig = quiet();
     rig.sim.add_key(Ls, "other", "other-key", "other-secret");
     let (running, bot) = serve(&rig, Ls, "");
     assert_eq!(token(&bot.with_key("other-key", "typo"), Ls), None);
     let errors = || running.status().venues.get("ls").map(|venue| venue.calls["error"]);
     eventually("the refusal is counted", || errors() > Some(0));
-    assert!(running.status().problems.is_empty(), "{:?}", running.status().problems);
+    eventually("its bot's problem", || !running.status().problems.is_empty());
+    let problems = running.status().problems;
+    assert!(
+        problems.iter().all(|problem| problem.kind == moorline::status::Trouble::CallRefused),
+        "{problems:?}"
+    );
 }
 
 #[test]

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::Limiter;
 use crate::limit::Call;
-use crate::telemetry::status::{Limit, Spend};
+use crate::telemetry::status::Limit;
 use crate::telemetry::{PauseKind, PauseSample, QuotaSample};
 use crate::time::Time;
 
 impl Limiter {
     /// A call has its permit, after waiting this long.
     pub fn count_wait(&mut self, call: &Call, waited: Duration) {
-        call.charges.iter().for_each(|charge| self.tallies[charge.meter].waited(waited));
+        call.charges.iter().for_each(|charge| self.tallies[charge.meter].waited(call.caller.name, waited));
     }
 
     /// Asks the store what other processes have spent, although no call needs to know.
@@ -22,13 +22,16 @@ impl Limiter {
 
     pub fn sample(&mut self, now: Time) -> QuotaSample {
         let mut limits = BTreeMap::new();
+        let mut names = Vec::new();
         for (index, (meter, tally)) in self.meters.iter().zip(&mut self.tallies).enumerate() {
             let queued = self.queue.waiting_for(index) as u64;
-            let longest_wait_seconds = std::mem::take(&mut tally.longest_wait).as_secs_f64();
+            let spenders = tally.sample();
+            let longest_wait_seconds =
+                spenders.values().map(|spend| spend.longest_wait_seconds).fold(0.0, f64::max);
+            names.push(meter.counters.iter().map(|counter| counter.key.to_string()).collect());
             for counter in &meter.counters {
                 let (other_processes, outsiders) = counter.spent_by_others(now);
                 let used = counter.holds.total(now) + meter.open + other_processes + outsiders;
-                let spenders = tally.spent.iter();
                 let limit = Limit {
                     max: counter.rule.max,
                     window_seconds: counter.rule.per.as_secs_f64(),
@@ -37,9 +40,7 @@ impl Limiter {
                     other_processes,
                     ended_processes: 0,
                     outsiders,
-                    spenders: spenders
-                        .map(|(name, &total)| ((*name).into(), Spend { total, last_minute: 0 }))
-                        .collect(),
+                    spenders: spenders.clone(),
                     queued,
                     permits: tally.permits,
                     waited_seconds: tally.waited.as_secs_f64(),
@@ -52,6 +53,8 @@ impl Limiter {
         let pauses = self.pauses.in_force(now);
         QuotaSample {
             limits,
+            names,
+            discovering: self.discovering,
             pauses: pauses
                 .map(|(scope, ban, left)| {
                     let kind = if ban { PauseKind::Ban } else { PauseKind::Throttle };
