@@ -50,7 +50,11 @@ impl Subject {
 
     /// What the gateway takes the call to ask for, unless it refuses it.
     pub fn read(&self, call: &Call<'_>, now: Timestamp) -> Option<crate::Request> {
-        self.front.read(&self.incoming(call), now).ok().map(|claim| claim.request)
+        self.front
+            .read(&self.incoming(call), now)
+            .ok()
+            .filter(|claim| claim.mistimed.is_none())
+            .map(|claim| claim.request)
     }
 
     /// Opens a socket with this handshake, unless the gateway refuses it.

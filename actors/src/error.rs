@@ -94,7 +94,7 @@ pub enum NotSent {
     #[error("{0}")]
     Invalid(String),
     /// `moorline halt` is in force.
-    #[error("new orders are halted; run `moorline resume` to allow them")]
+    #[error("new orders and withdrawals are halted; run `moorline resume` to allow them")]
     Halted,
     /// The order would pass one of the credential's caps.
     #[error("{0}")]

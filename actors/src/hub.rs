@@ -17,7 +17,7 @@ use crate::inbox::Inbox;
 use crate::limit::Caller;
 pub use crate::orders::Caps;
 pub use crate::proxy::{BadProxy, Proxy, ProxySetting};
-pub use crate::setup::{KeySetup, VenueSetup};
+pub use crate::setup::{KeySetup, OtherKeys, VenueSetup};
 use crate::site::{Commons, Run, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, SharedTotals, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};

@@ -275,15 +275,27 @@ pub enum Action {
     Unlisted,
 }
 
+impl Action {
+    /// Whether caps apply to it. A halt does too.
+    pub(crate) fn may_order(self) -> bool {
+        matches!(self, Action::Order | Action::Unlisted)
+    }
+
+    /// Whether it needs `withdrawals = true`. A halt applies to it too.
+    pub(crate) fn may_move_money(self) -> bool {
+        matches!(self, Action::Withdrawal | Action::Unlisted)
+    }
+}
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Endpoint {
     /// `GET /path`; a final `*` matches any ending.
     route: String,
-    /// If there are any, the operation must be one of these. A first `*` matches any beginning.
+    /// If there are any, the operation must be one of these. A first or last `*` matches any beginning or ending.
     #[serde(default)]
     codes: Vec<String>,
-    /// Values that the call must have, as parameters or in its JSON body.
+    /// Values that the call must have, as parameters or in its JSON body, where `a.b` is `b` inside `a`.
     #[serde(default)]
     with: BTreeMap<String, String>,
     #[serde(default)]
@@ -292,6 +304,9 @@ struct Endpoint {
     action: Action,
     #[serde(default)]
     signed: bool,
+    /// Whether it needs the permission to move money although it moves none, as the cancel of a withdrawal does.
+    #[serde(default)]
+    needs_withdrawals: bool,
     /// Units that a successful call does not pay.
     #[serde(default)]
     free_on_success: Vec<String>,
@@ -337,6 +352,8 @@ pub struct Price {
     pub action: Action,
     /// Whether it is signed.
     pub signed: bool,
+    /// Whether only a key with `withdrawals = true` may make it.
+    pub needs_withdrawals: bool,
     /// The profile's route for it, if it has one.
     pub route: Option<String>,
 }
@@ -345,12 +362,15 @@ impl Endpoint {
     fn matches(&self, request: &Request, code: &str) -> bool {
         let path = self.route.strip_prefix(request.method()).and_then(|rest| rest.strip_prefix(' '));
         let Some(path) = path else { return false };
-        let is_code =
-            |listed: &String| listed.strip_prefix('*').map_or(listed == code, |end| code.ends_with(end));
+        let is_code = |listed: &String| match (listed.strip_prefix('*'), listed.strip_suffix('*')) {
+            (Some(end), _) => code.ends_with(end),
+            (_, Some(start)) => code.starts_with(start),
+            _ => listed == code,
+        };
         let has = |(name, value): (&String, &String)| match request.body_text() {
-            Some(body) => {
-                serde_json::from_str(body).is_ok_and(|body: serde_json::Value| body[name] == *value)
-            }
+            Some(body) => serde_json::from_str(body).is_ok_and(|body: serde_json::Value| {
+                name.split('.').fold(&body, |inner, name| &inner[name]) == value
+            }),
             None => {
                 request.params().iter().filter(|(given, _)| given == name).map(|(_, given)| given).eq([value])
             }
@@ -384,6 +404,7 @@ impl Profile {
                 free_on_success: endpoint.free_on_success.clone(),
                 action: endpoint.action,
                 signed: endpoint.signed || endpoint.action != Action::Read,
+                needs_withdrawals: endpoint.needs_withdrawals,
                 route: Some(endpoint.route.clone()),
             },
             None => {
@@ -394,6 +415,7 @@ impl Profile {
             }
         };
         price.signed = self.signing == Signing::Always || (price.signed && self.signing == Signing::Listed);
+        price.needs_withdrawals |= price.action.may_move_money();
         price.cost.extend(self.every_call.clone());
         price
     }

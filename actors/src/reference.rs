@@ -110,7 +110,7 @@ impl Directory {
         self.rest.pipeline.ledger.limiter.borrow_mut().handle_clock(measured, self.rest.now());
     }
 
-    async fn read_clock(&self) -> Result<(), CallError> {
+    pub async fn read_clock(&self) -> Result<(), CallError> {
         let venue = &self.rest.pipeline.setup.venue;
         let Some(request) = venue.time_request() else { return Ok(()) };
         let response = self.rest.send(request).await?;

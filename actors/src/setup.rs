@@ -40,8 +40,22 @@ pub struct VenueSetup {
     pub dry_run: bool,
     /// Whether other programs may call it with keys of their own.
     pub has_guests: bool,
+    /// What those keys may do.
+    pub other_keys: OtherKeys,
     /// Its credentials.
     pub keys: Vec<Arc<KeySetup>>,
+}
+
+/// What a gateway bot may do with a key that is not in the settings. It may never move money.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OtherKeys {
+    /// Read, cancel and place orders.
+    #[default]
+    Trade,
+    /// Read and cancel.
+    Read,
+    /// Nothing.
+    None,
 }
 
 /// One credential.
@@ -97,21 +111,49 @@ impl VenueSetup {
         let needs = |key: &KeySetup, what: &str, flag: &str| {
             format!("{what} needs `{flag} = true` in [venues.{venue}.credentials.{}]", key.name)
         };
-        let problem = match key.filter(|key| key.signer.is_some()) {
+        let moving_money = match price.action {
+            Action::Unlisted => "a write to an unlisted path may move money out, so it",
+            _ => "moving money out",
+        };
+        let problem = match key.filter(|key| key.signer.is_some() || key.is_guest()) {
             _ if writes && self.dry_run => format!("{venue} is a dry run, so no write is sent to it"),
-            _ if !price.signed => return Ok(()),
-            None if key.is_some_and(KeySetup::is_guest) => return Ok(()),
-            None => self.lacks_key(),
-            Some(key) if writes && !key.trading => needs(key, "a write", "trading"),
-            Some(key) if price.action == Action::Withdrawal && !key.withdrawals => {
-                needs(key, "moving money out", "withdrawals")
+            Some(key) if key.is_guest() && price.needs_withdrawals => {
+                self.admits_other_keys()?;
+                format!("{moving_money} needs a key that is in the settings, with `withdrawals = true`")
             }
-            Some(key) if price.action == Action::Unlisted && !key.withdrawals => {
-                needs(key, "a write to an unlisted path may move money out, so it", "withdrawals")
+            Some(key) if key.is_guest() => return self.permits_guest(price.action, key),
+            None if price.signed => self.lacks_key(),
+            Some(key) if price.signed && writes && !key.trading => needs(key, "a write", "trading"),
+            Some(key) if price.needs_withdrawals && !key.withdrawals => {
+                needs(key, moving_money, "withdrawals")
             }
-            Some(_) => return Ok(()),
+            _ => return Ok(()),
         };
         Err(NotSent::Forbidden(problem))
+    }
+
+    /// Whether a key that is not in the settings is served at all.
+    pub fn admits_other_keys(&self) -> Result<(), NotSent> {
+        if self.other_keys != OtherKeys::None {
+            return Ok(());
+        }
+        Err(NotSent::Forbidden("this key is not in the settings, and `bots.other_keys` is \"none\"".into()))
+    }
+
+    fn permits_guest(&self, action: Action, key: &KeySetup) -> Result<(), NotSent> {
+        self.admits_other_keys()?;
+        let problem = match action {
+            Action::Read | Action::Cancel => return Ok(()),
+            _ if self.other_keys == OtherKeys::Read => {
+                "this key is not in the settings, and `bots.other_keys = \"read\"` lets it read and cancel only"
+            }
+            _ if !key.trading => {
+                "a token that cannot be traced to a key may read and cancel only; ask the gateway for a token, or \
+                 use a permit"
+            }
+            _ => return Ok(()),
+        };
+        Err(NotSent::Forbidden(problem.into()))
     }
 
     pub(crate) fn lacks_key(&self) -> String {

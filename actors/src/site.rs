@@ -173,12 +173,12 @@ impl Site {
     /// Applies the halt and the caps to a raw request that may place an order. Gives it back with what is left
     /// of its deadline, and has `rest` tell the caps how an order or a cancel ends.
     pub async fn admit(&self, rest: &mut Rest, request: Request) -> Result<Request, NotSent> {
-        let (_, call) = rest.prepare(&request)?;
+        let (price, call) = rest.prepare(&request)?;
         let desk = rest.key.as_deref().and_then(|key: &KeySetup| self.desks.get(key.name));
         if call.lane == Lane::Cancel {
             rest.raw_call = desk.and_then(Desk::watch_raw_cancel);
         }
-        let Some(desk) = desk.filter(|_| call.places_order) else { return Ok(request) };
+        let Some(desk) = desk.filter(|_| price.action.may_order()) else { return Ok(request) };
         rest.raw_call = tokio::select! {
             // Boxed, or every read would carry its large state.
             admitted = Box::pin(desk.admit_raw(rest, &request, call.deadline)) => admitted,

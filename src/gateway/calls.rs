@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use moorline_actors::hub::KeySetup;
 use moorline_actors::relay::{Forward, Passage, Sending};
-use moorline_actors::venue::{Action, Wire};
+use moorline_actors::venue::{Action, Price, Wire};
 use moorline_actors::{CallError, NotSent};
 
 use super::Gate;
 use super::front::{Claim, Incoming, Proof, Reply, Snag, refusal};
 use super::names::Badge;
+use super::ports::Connection;
 
 /// The part of a caller's time window that is left for the way to the venue.
 const TRAVEL: Duration = Duration::from_millis(250);
+/// A cancel waits at least this long for the venue's limit, however short `read_wait` is.
+const CANCEL_WAIT: Duration = Duration::from_secs(30);
 
 impl Gate {
     pub(super) fn refuse(&self, snag: Snag, why: impl std::fmt::Display) -> Reply {
@@ -21,41 +24,84 @@ impl Gate {
     }
 
     pub(super) fn wait_for(&self, action: Action) -> Duration {
-        if may_repeat(action) { self.settings.read_wait } else { self.settings.order_wait }
+        match action {
+            Action::Read => self.settings.read_wait,
+            Action::Cancel => self.settings.read_wait.max(CANCEL_WAIT),
+            _ => self.settings.order_wait,
+        }
     }
 
-    pub(super) async fn answer(&self, passage: &Passage, badge: Badge, call: Incoming) -> Reply {
+    /// Whether the gateway takes such a call now. It always takes a cancel.
+    pub(super) fn takes(&self, action: Action) -> Result<(), (Snag, &'static str)> {
+        let (snag, why) = match action {
+            Action::Cancel => return Ok(()),
+            _ if *self.stopping.borrow() => (Snag::Unreachable, "it is stopping"),
+            _ if Connection::is_spare() => (Snag::Throttled(Duration::ZERO), "too many connections are open"),
+            _ => return Ok(()),
+        };
+        Err((if action == Action::Read { snag } else { Snag::NotSent }, why))
+    }
+
+    /// Reads what a call asks for. Our estimate of the venue's time never counts against a cancel.
+    async fn read(&self, passage: &Passage, call: &Incoming) -> Result<(Claim, Price), Reply> {
+        let now = passage.venue_time();
+        let mut claim = self.front.read(call, now)?;
+        let price = self.relay.setup().profile.price(&claim.request);
+        self.takes(price.action).map_err(|(snag, why)| self.refuse(snag, why))?;
+        if price.action == Action::Cancel {
+            claim.lapses = None;
+        } else if claim.mistimed.is_some() || claim.lapses.is_some_and(|lapses| lapses < now) {
+            passage.check_clock().await;
+            claim = self.front.read(call, passage.venue_time())?;
+            claim.mistimed.take().map_or(Ok(()), Err)?;
+        }
+        Ok((claim, price))
+    }
+
+    pub(super) async fn answer(&self, passage: &Passage, badge: Badge, mut call: Incoming) -> Reply {
+        if let Err(reply) = self.front.remove_body(&mut call) {
+            return reply;
+        }
         if let Some(reply) = self.front.attend(&call, passage).await {
             return reply;
         }
-        let now = passage.venue_time();
-        let Claim { request, proof, lapses } = match self.front.read(&call, now) {
-            Ok(claim) => claim,
+        let (Claim { request, proof, lapses, .. }, price) = match self.read(passage, &call).await {
+            Ok(read) => read,
             Err(reply) => return reply,
         };
-        let price = self.relay.setup().profile.price(&request);
         let (action, reads) = (price.action, price.action == Action::Read);
-        let caller = self.names.of(&badge, &proof);
         let is_public = reads && !price.signed && price.route.is_some();
         let is_plain = call.body.is_empty() && call.headers.iter().all(|(name, _)| *name == "content-type");
         let as_it_came = || Sending::AsItCame(call.wire());
+        let shows_key = !matches!(proof, Proof::None);
         let (key, sending) = match proof {
             Proof::None if price.signed => {
                 return self.refuse(Snag::Unproven, "this call needs a key, and has none");
             }
             Proof::Named(_) if !reads => return self.refuse(Snag::Unproven, "this call is not signed"),
             Proof::None if is_plain && reads => (None, Sending::Shared),
-            Proof::None => (None, as_it_came()),
+            Proof::None if reads => (None, as_it_came()),
+            // At a venue whose calls we never sign, the caller's key may be anywhere in the call.
+            Proof::None => (Some(Arc::new(KeySetup::guest(""))), as_it_came()),
             Proof::Foreign(shown) => (Some(Arc::new(KeySetup::guest(&shown))), as_it_came()),
-            Proof::LoggedIn(key) => (Some(key), Sending::Signed(Box::new(|wire| wire))),
+            Proof::Untraced(shown) => {
+                (Some(Arc::new(KeySetup { trading: false, ..KeySetup::guest(&shown) })), as_it_came())
+            }
+            Proof::OwnToken(key) if action == Action::Cancel && !passage.has_token(&key) => {
+                (Some(key), as_it_came())
+            }
+            Proof::LoggedIn(key) | Proof::OwnToken(key) => {
+                (Some(key), Sending::Signed(Box::new(|wire| wire)))
+            }
             Proof::Renewable(key) if reads && !is_public => {
                 (Some(key), Sending::Signed(Box::new(move |wire| keep_options(wire, &call))))
             }
             Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key) => (Some(key), as_it_came()),
         };
+        let caller = self.names.of(&badge, key.as_deref().filter(|_| shows_key));
         let mut wait = self.wait_for(action);
         if let (Some(lapses), Sending::AsItCame(_)) = (lapses, &sending) {
-            let left = Duration::try_from(lapses.duration_since(now)).unwrap_or_default();
+            let left = Duration::try_from(lapses.duration_since(passage.venue_time())).unwrap_or_default();
             wait = wait.min(left - TRAVEL.min(left / 2));
         }
         let request = if key.is_some() { request.signed() } else { request };

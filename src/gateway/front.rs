@@ -24,6 +24,14 @@ pub(crate) trait Front: Send + Sync {
     /// The headers that the venue reads, in lower case. No other is forwarded.
     fn headers(&self) -> &[&'static str];
 
+    /// Takes the body off a call that must have none. Binance's firewall, for one, answers 403 to a `GET` with a body.
+    fn remove_body(&self, call: &mut Incoming) -> Result<(), Reply> {
+        if call.method == "GET" {
+            call.move_body_to_query();
+        }
+        Ok(())
+    }
+
     /// Does whatever needs the venue before a call can be read, and answers a call that is about a token.
     async fn attend(&self, _call: &Incoming, _passage: &Passage) -> Option<Reply> {
         None
@@ -104,6 +112,21 @@ impl Incoming {
         self.headers.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
     }
 
+    /// Drops the body. If there is no query, the body's parameters become the query, in their order.
+    pub fn move_body_to_query(&mut self) {
+        if self.query.is_empty() && self.body.contains(['=', ':']) {
+            let mut query = Request::get("");
+            for (name, value) in self.params() {
+                let list = name.ends_with("[]").then(|| serde_json::from_str::<Vec<String>>(&value).ok());
+                for item in list.flatten().unwrap_or_else(|| vec![value]) {
+                    query = query.param(&name, item);
+                }
+            }
+            self.query = query.query();
+        }
+        self.body.clear();
+    }
+
     /// The parameters of the query and then of the body, be that JSON or a form. Repeats are kept.
     pub fn params(&self) -> Vec<(String, String)> {
         let form = |text: &str| form_urlencoded::parse(text.as_bytes()).into_owned().collect::<Vec<_>>();
@@ -163,6 +186,15 @@ pub(crate) struct Claim {
     pub proof: Proof,
     /// When the venue would refuse the caller's own signature as too old.
     pub lapses: Option<Timestamp>,
+    /// The refusal for a signature that is too old or too new, by our estimate of the venue's time.
+    pub mistimed: Option<Reply>,
+}
+
+impl Claim {
+    /// For a venue whose signatures carry no time.
+    pub fn timeless(request: Request, proof: Proof) -> Claim {
+        Claim { request, proof, lapses: None, mistimed: None }
+    }
 }
 
 pub(crate) enum Proof {
@@ -170,6 +202,8 @@ pub(crate) enum Proof {
     None,
     /// It names this key, which is not in the file, so the venue is the judge.
     Foreign(String),
+    /// It shows this token, which may be any key's, even one that the file does not let trade.
+    Untraced(String),
     /// It names a key of the file and is not signed, as some market data calls do.
     Named(Arc<KeySetup>),
     /// It is signed with a key of the file, and must go as it came.
@@ -178,6 +212,8 @@ pub(crate) enum Proof {
     Renewable(Arc<KeySetup>),
     /// It shows a key's secret or token, and goes with that key's present token.
     LoggedIn(Arc<KeySetup>),
+    /// It shows a key's secret, and also a token that is not from us. It can go with either token.
+    OwnToken(Arc<KeySetup>),
 }
 
 /// The first key of the file that `picks`, with its signer as the venue's own type.
@@ -273,5 +309,7 @@ pub(crate) enum Step {
         granted: String,
         declined: String,
     },
+    /// Has the venue's clock read again.
+    CheckClock,
     Close,
 }

@@ -13,13 +13,15 @@ use actix_rt::ArbiterHandle;
 use actix_web::web::Bytes;
 use futures_util::{FutureExt, SinkExt};
 use moorline_actors::relay::Passage;
+use moorline_actors::venue::Action;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::frames::Socket;
-use super::front::{Incoming, Proof, Reply, Snag};
+use super::front::{Incoming, Reply, Snag};
 use super::names::{Badge, is_usable};
+use super::ports::Connection;
 use super::{Gate, sockets};
 use crate::access::{Visitor, take_prefix};
 
@@ -78,16 +80,15 @@ impl Reception {
         Ok((badge, call))
     }
 
-    fn unless_stopping(&self, call: &Incoming) -> Result<(), Reply> {
-        let snag = if call.method == "GET" { Snag::Unreachable } else { Snag::NotSent };
-        if *self.gate.stopping.borrow() { Err(self.gate.refuse(snag, "it is stopping")) } else { Ok(()) }
-    }
-
     pub async fn call(&self, request: Request) -> Response<Bytes> {
         let answered = AssertUnwindSafe(self.answer(request)).catch_unwind().await;
         let (Ok(reply) | Err(reply)) =
             answered.unwrap_or_else(|_| Err(self.gate.refuse(Snag::Unknown, "the call was interrupted")));
-        respond(reply)
+        let mut response = respond(reply);
+        if Connection::is_spare() {
+            response.head_mut().set_connection_type(ConnectionType::Close);
+        }
+        response
     }
 
     async fn answer(&self, mut request: Request) -> Result<Reply, Reply> {
@@ -106,7 +107,6 @@ impl Reception {
         };
         // After the body, or a write whose body came late could leave when nobody waits for its answer.
         let writing = (call.method != "GET").then(|| gate.writes.subscribe());
-        self.unless_stopping(&call)?;
         if call.path.starts_with("/moorline/") {
             drop(writing);
             return Ok(gate.permits(&self.passage, badge, call).await);
@@ -114,10 +114,10 @@ impl Reception {
         Ok(self.observed(&badge, gate.answer(&self.passage, badge.clone(), call).await))
     }
 
-    /// Tells telemetry if the gateway has refused the call by itself.
+    /// Tells telemetry if the gateway has refused the call by itself, other than for a stop.
     fn observed(&self, badge: &Badge, mut reply: Reply) -> Reply {
-        if let Some(why) = reply.unsent.take() {
-            self.passage.observe_error(self.gate.names.of(badge, &Proof::None), &(*why).into());
+        if let Some(why) = reply.unsent.take().filter(|_| !*self.gate.stopping.borrow()) {
+            self.passage.observe_error(self.gate.names.of(badge, None), &(*why).into());
         }
         reply
     }
@@ -129,7 +129,7 @@ impl Reception {
         mut connection: Framed<TcpStream, Codec>,
     ) -> io::Result<()> {
         let accepted = self.let_in(request.head()).and_then(|(badge, call)| {
-            self.unless_stopping(&call)?;
+            self.gate.takes(Action::Read).map_err(|(snag, why)| self.gate.refuse(snag, why))?;
             let conversation =
                 self.gate.front.converse(&call).map_err(|reply| self.observed(&badge, reply))?;
             let answer =

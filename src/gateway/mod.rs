@@ -98,8 +98,8 @@ impl Bound {
         let gate = Arc::new(Gate {
             access: access.clone(),
             front: (settings.front)(relay.setup().clone(), &settings),
+            names: Names::new(addresses.iter().filter_map(|(_, bot)| bot.as_deref()), &relay.setup().keys),
             relay,
-            names: Names::new(addresses.iter().filter_map(|(_, bot)| bot.as_deref())),
             permits: Mutex::default(),
             stopping: watch::Sender::new(false),
             writes: watch::Sender::new(()),

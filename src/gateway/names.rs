@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use moorline_actors::hub::KeySetup;
 use moorline_actors::venue::intern;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
-
-use super::front::Proof;
 
 /// A name is kept for good and becomes a series of the metrics, so bots beyond this many share one.
 const MOST_NAMES: usize = 128;
@@ -28,27 +27,23 @@ pub(crate) fn is_usable(name: &str) -> bool {
 pub(super) struct Names(Mutex<HashSet<&'static str>>);
 
 impl Names {
-    /// The names that the file gives always have their place.
-    pub fn new<'a>(given: impl Iterator<Item = &'a str>) -> Names {
-        Names(Mutex::new(given.map(intern).collect()))
+    /// The names that the file gives to ports and to keys always have their place.
+    pub fn new<'a>(ports: impl Iterator<Item = &'a str>, keys: &[Arc<KeySetup>]) -> Names {
+        let keys = keys.iter().map(|key| intern(&name_of_key(key)));
+        Names(Mutex::new(ports.map(intern).chain(keys).collect()))
     }
 
-    pub fn of(&self, badge: &Badge, proof: &Proof) -> &'static str {
-        let name = match (&badge.name, proof) {
-            (Some(name), _) => name.to_ascii_lowercase(),
-            (None, Proof::None) => format!("from-{}", badge.peer),
-            (None, Proof::Foreign(key)) => format!("key-{}", hex::encode(&Sha256::digest(key)[..4])),
-            (
-                None,
-                Proof::Named(key) | Proof::Verified(key) | Proof::Renewable(key) | Proof::LoggedIn(key),
-            ) => {
-                format!("key-{}", key.name.trim_matches(['(', ')']))
-            }
+    pub fn of(&self, badge: &Badge, key: Option<&KeySetup>) -> &'static str {
+        let (name, most) = match (&badge.name, key) {
+            (Some(name), _) => (name.to_ascii_lowercase(), MOST_NAMES),
+            (None, None) => (format!("from-{}", badge.peer), MOST_NAMES),
+            // Each mistyped key and each new token makes a name, and these must leave room for the others.
+            (None, Some(key)) => (name_of_key(key), MOST_NAMES / 2),
         };
         let mut names = self.0.lock();
         match names.get(name.as_str()) {
             Some(known) => known,
-            None if names.len() >= MOST_NAMES => OTHERS,
+            None if names.len() >= most => OTHERS,
             None => {
                 let name = intern(&name);
                 names.insert(name);
@@ -58,19 +53,27 @@ impl Names {
     }
 }
 
+fn name_of_key(key: &KeySetup) -> String {
+    format!("key-{}", key.unlisted.as_ref().map_or(key.name, |hash| &hash[..8]))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn names_are_bounded_and_never_show_a_key() {
-        let names = Names::new(["listed"].into_iter());
+        let main = Arc::new(KeySetup { name: "main", unlisted: None, ..KeySetup::guest("") });
+        let names = Names::new(["listed"].into_iter(), std::slice::from_ref(&main));
         let badge = |name: Option<&str>| Badge { name: name.map(Into::into), peer: [127, 0, 0, 1].into() };
-        let by_key = |number| names.of(&badge(None), &Proof::Foreign(format!("private-{number}")));
-        let seen: HashSet<_> = (0..1000).map(by_key).collect();
-        assert_eq!(seen.len(), MOST_NAMES);
+        let by_key = |number| names.of(&badge(None), Some(&KeySetup::guest(&format!("private-{number}"))));
+        let mut seen: HashSet<_> = (0..1000).map(by_key).collect();
         assert!(seen.contains(OTHERS) && seen.iter().all(|name| !name.contains("private")));
         assert_ne!(by_key(0), OTHERS);
-        assert_eq!(names.of(&badge(Some("Listed")), &Proof::None), "listed");
+        assert_eq!(names.of(&badge(Some("late")), None), "late");
+        seen.extend((0..1000).map(|number| names.of(&badge(Some(&format!("bot{number}"))), None)));
+        assert_eq!(seen.len(), MOST_NAMES - 2);
+        assert_eq!(names.of(&badge(Some("Listed")), None), "listed");
+        assert_eq!(names.of(&badge(None), Some(&main)), "key-main");
     }
 }

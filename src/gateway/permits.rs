@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use moorline_actors::hub::KeySetup;
 use moorline_actors::relay::{Forward, Passage};
+use moorline_actors::venue::Action;
 use moorline_actors::{CallError, NotSent, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Gate;
 use super::calls::come_back_in;
-use super::front::{Incoming, Proof, Reply};
+use super::front::{Incoming, Reply};
 use super::names::Badge;
 
 const PATH: &str = "/moorline/permits";
@@ -78,10 +79,16 @@ impl Gate {
         let call = Incoming { method, path: ask.path, ..Incoming::default() };
         let request = call.request(ask.params.into_iter().map(|(name, value)| (name, text(value))));
         let request = ask.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let (key, profile) = (self.credential(ask.credential.as_deref())?, &self.relay.setup().profile);
-        let longest = self.wait_for(profile.price(&request).action);
+        let profile = &self.relay.setup().profile;
+        let price = profile.price(&request);
+        self.takes(price.action).map_err(|(_, why)| error(503, why))?;
+        // A public read shows no key, so `other_keys` has no say in it.
+        let is_public = price.action == Action::Read && !price.signed;
+        let key =
+            Some(self.credential(ask.credential.as_deref())?).filter(|key| !(is_public && key.is_guest()));
+        let longest = self.wait_for(price.action);
         let request = request.deadline(ask.wait_ms.map_or(longest, Duration::from_millis).min(longest));
-        let forward = Forward { caller: self.names.of(&badge, &Proof::None), key: Some(key), request };
+        let forward = Forward { caller: self.names.of(&badge, None), key, request };
         let permit = passage.permit(forward).await.map_err(|cause| refuse(&cause))?;
 
         // The limiter bounds how many are out at once, and counts one that is dropped as a lost reply.

@@ -23,14 +23,32 @@ use tokio::task::JoinSet;
 use super::Gate;
 use super::http::{REQUEST_WITHIN, Reception};
 
-/// For each venue, over all of its ports. More wait to be accepted.
+/// For each venue, over all of its ports.
 pub(super) const MOST_CONNECTIONS: usize = 10_000;
+/// Beyond those, this many are accepted for one call each, so that a cancel gets through. More wait to be accepted.
+const SPARE_CONNECTIONS: usize = 1000;
 /// Longer than clients keep an idle connection, so that we never close one under an order.
 const KEEP_ALIVE: Duration = Duration::from_secs(600);
 /// How long a caller has to take a last answer and hang up.
 const HANG_UP_WITHIN: Duration = Duration::from_secs(1);
 /// Accepting fails while descriptors are short, and would fail again at once.
 const ACCEPT_AGAIN: Duration = Duration::from_millis(50);
+
+/// A bot's connection, as the calls on it see it.
+pub(super) struct Connection {
+    is_spare: bool,
+}
+
+tokio::task_local! {
+    static CONNECTION: Connection;
+}
+
+impl Connection {
+    /// Whether the present call's connection is beyond the bound, and so may carry only a cancel.
+    pub fn is_spare() -> bool {
+        CONNECTION.with(|connection| connection.is_spare)
+    }
+}
 
 /// An open port, and the bot that it is for if it is one's own.
 pub(super) struct Door {
@@ -59,7 +77,7 @@ pub(super) fn serve(
     sockets: ArbiterHandle,
     doors: Vec<Door>,
 ) -> io::Result<impl Future> {
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let room = [MOST_CONNECTIONS, SPARE_CONNECTIONS].map(|places| Arc::new(Semaphore::new(places)));
     let serve = |Door { listener, bot, .. }| {
         let reception =
             Reception { gate: gate.clone(), passage: passage.clone(), sockets: sockets.clone(), bot };
@@ -68,7 +86,7 @@ pub(super) fn serve(
     doors.into_iter().map(serve).collect::<io::Result<Vec<_>>>().map(join_all)
 }
 
-async fn accept(listener: TcpListener, for_calls: Rc<Reception>, room: Arc<Semaphore>) {
+async fn accept(listener: TcpListener, for_calls: Rc<Reception>, [usual, spare]: [Arc<Semaphore>; 2]) {
     let for_sockets = for_calls.clone();
     let call = move |request: Request| {
         let reception = for_calls.clone();
@@ -89,13 +107,18 @@ async fn accept(listener: TcpListener, for_calls: Rc<Reception>, room: Arc<Semap
         .h1(fn_service(call));
     let Ok(server) = server.new_service(()).await else { return };
     let mut connections = JoinSet::new();
-    while let Ok(place) = room.clone().acquire_owned().await {
+    loop {
         let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_AGAIN).await;
             continue;
         };
+        let (place, is_spare) = tokio::select! {
+            biased;
+            place = usual.clone().acquire_owned() => (place, false),
+            place = spare.clone().acquire_owned() => (place, true),
+        };
         let _ = stream.set_nodelay(true);
-        let conversation = server.call((stream, Some(peer)));
+        let conversation = CONNECTION.scope(Connection { is_spare }, server.call((stream, Some(peer))));
         connections.spawn_local(async move { drop((conversation.await, place)) });
         while connections.try_join_next().is_some() {}
     }

@@ -114,6 +114,9 @@ impl Bot {
                 Step::Acknowledge { granted, declined } => {
                     self.owed.push_back(Owed::Answer(granted, Some(declined)))
                 }
+                Step::CheckClock => {
+                    _ = self.gate.relay.run(async |passage| passage.check_clock().await).await
+                }
                 Step::Close => {
                     self.pay();
                     return Err(Some("the token was refused".into()));

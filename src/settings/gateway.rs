@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use moorline_actors::hub::OtherKeys;
+
 use super::access::listen_address;
 use super::table::{TENTH, Table};
 use crate::access::Access;
@@ -17,7 +19,7 @@ pub(super) fn read(
     kind: &str,
     table: &mut Table<'_>,
     access: &Access,
-) -> Option<GatewaySettings> {
+) -> Option<(GatewaySettings, OtherKeys)> {
     let (common, has_options) = (table.text("gateway"), table.has("bots"));
     let mut ports = Vec::from_iter(
         common.and_then(|text| Some((listen_address(table, "gateway", &text, access)?, None))),
@@ -41,8 +43,24 @@ pub(super) fn read(
         legacy_frames: bots.flag("legacy_frames").unwrap_or(false),
         ports,
     };
+    let other_keys = other_keys(&mut bots);
     if has_options && settings.ports.is_empty() {
         table.problem("bots", "it has no effect without a port; add gateway = \"127.0.0.1:8101\"");
     }
-    Some(settings).filter(|settings| !settings.ports.is_empty())
+    (!settings.ports.is_empty()).then_some((settings, other_keys))
+}
+
+fn other_keys(bots: &mut Table<'_>) -> OtherKeys {
+    match bots.text("other_keys").map(|text| text.to_lowercase()).as_deref() {
+        None | Some("trade") => OtherKeys::Trade,
+        Some("read") => OtherKeys::Read,
+        Some("none") => OtherKeys::None,
+        Some(other) => {
+            bots.problem(
+                "other_keys",
+                format_args!(r#"{other:?} is not known; use "trade", "read" or "none""#),
+            );
+            OtherKeys::None
+        }
+    }
 }

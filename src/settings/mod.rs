@@ -118,11 +118,15 @@ impl Settings {
             let venue = |(name, table): (String, _)| {
                 venue::read(&name, table, own_kinds, &document.identity, |_name, _kind, table| {
                     #[cfg(feature = "gateway")]
-                    return gateway::read(_name, _kind, table, &access)
-                        .map(|gateway| gateways.push(gateway))
-                        .is_some();
+                    return gateway::read(_name, _kind, table, &access).map(|(gateway, other_keys)| {
+                        gateways.push(gateway);
+                        other_keys
+                    });
                     #[cfg(not(feature = "gateway"))]
-                    ["gateway", "bots"].map(|key| table.needs_feature(key, "gateway")).contains(&true)
+                    ["gateway", "bots"]
+                        .map(|key| table.needs_feature(key, "gateway"))
+                        .contains(&true)
+                        .then(Default::default)
                 })
             };
             #[cfg(not(feature = "redis"))]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use config::Value;
-use moorline_actors::hub::VenueSetup;
+use moorline_actors::hub::{OtherKeys, VenueSetup};
 use moorline_actors::venue::{Profile, intern};
 
 use super::document::{parse_toml, read_text};
@@ -17,13 +17,13 @@ pub(crate) fn parse_profile(toml: &str) -> Result<Profile, String> {
 }
 
 /// `file` identifies the settings.
-/// `read_gateway` is given the venue's name and kind, and says whether it has a gateway.
+/// `read_gateway` is given the venue's name and kind, and says what other keys may do at its gateway, if it has one.
 pub(super) fn read(
     name: &str,
     mut table: Table<'_>,
     own_kinds: &[Kind],
     file: &str,
-    read_gateway: impl FnOnce(&'static str, &str, &mut Table<'_>) -> bool,
+    read_gateway: impl FnOnce(&'static str, &str, &mut Table<'_>) -> Option<OtherKeys>,
 ) -> Option<VenueSetup> {
     let name = intern(&name.to_lowercase());
     table.check_name("kind", name);
@@ -69,7 +69,7 @@ pub(super) fn read(
     let proxy = proxy::read(&mut table);
     let busy_poll = table.flag("busy_poll").unwrap_or(false);
     let inline = table.texts("inline").iter().map(|strategy| strategy.to_lowercase()).collect();
-    let has_guests = read_gateway(name, kind.name, &mut table);
+    let other_keys = read_gateway(name, kind.name, &mut table);
 
     let addresses = addresses?;
     // Live and paper may have one address, and must not share orders or limits.
@@ -89,7 +89,8 @@ pub(super) fn read(
         busy_poll,
         inline,
         dry_run,
-        has_guests,
+        has_guests: other_keys.is_some(),
+        other_keys: other_keys.unwrap_or_default(),
         keys,
     })
 }

@@ -208,7 +208,7 @@ impl Rest {
             charges: self.pipeline.ledger.limiter.borrow().charges(price, account),
             deadline: self.now() + wait.max(SHORTEST_DEADLINE),
             route: price.route.clone(),
-            places_order: matches!(price.action, Action::Order | Action::Unlisted),
+            places_order: price.action.may_order() || price.action.may_move_money(),
             discovers: self.discovers,
         }
     }

@@ -9,6 +9,7 @@ use awc::http::header::HeaderMap;
 use bytes::Bytes;
 use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
+use tokio::sync::Mutex;
 
 use crate::error::{CallError, NotSent};
 use crate::hub::KeySetup;
@@ -18,8 +19,12 @@ use crate::permit::Permit;
 use crate::pipeline::Rest;
 use crate::request::{Request, Wire};
 use crate::site::Site;
+use crate::time::Time;
 
 const GUEST: &str = "(guest)";
+/// A caller's own clock may be the wrong one, so its timestamps have the venue's read no more often than this.
+const CHECK_CLOCK_EVERY: Duration = Duration::from_secs(2);
+const CHECK_CLOCK_WITHIN: Duration = Duration::from_secs(1);
 
 impl KeySetup {
     /// Stands for a key or token that is not in the settings. Nothing says whose it is, so it counts as `main`'s.
@@ -32,7 +37,7 @@ impl KeySetup {
             account: "main".into(),
             signer: None,
             trading: true,
-            withdrawals: true,
+            withdrawals: false,
             cancel_on_exit: false,
             caps: Default::default(),
             unlisted: Some(hash.into()),
@@ -80,12 +85,26 @@ pub struct Answer {
 pub struct Passage {
     pub(super) site: Rc<Site>,
     pub(super) shares: Arc<HashMap<String, f64>>,
+    /// When a caller's timestamp last made us read the venue's clock. It is locked during the reading.
+    pub(super) clock_checked: Arc<Mutex<Option<Time>>>,
 }
 
 impl Passage {
     /// Our best estimate of the venue's time.
     pub fn venue_time(&self) -> Timestamp {
         self.site.pipeline.ledger.venue_time()
+    }
+
+    /// Reads the venue's clock again, since a caller's timestamp does not fit our estimate of it.
+    pub async fn check_clock(&self) {
+        let clock = self.site.pipeline.ledger.clock;
+        let mut checked = self.clock_checked.lock().await;
+        if checked.is_none_or(|checked| clock.now() >= checked + CHECK_CLOCK_EVERY) {
+            *checked = Some(clock.now());
+            // Boxed, or every call would carry its large state.
+            let reading = Box::pin(self.site.directory.read_clock());
+            let _ = tokio::time::timeout(CHECK_CLOCK_WITHIN, reading).await;
+        }
     }
 
     fn rest(&self, forward: &Forward) -> Rest {
@@ -121,6 +140,10 @@ impl Passage {
         self.site.pipeline.observe_error(caller, error);
     }
 
+    fn for_tokens(&self, key: Arc<KeySetup>) -> Rest {
+        Rest::new(self.site.pipeline.clone(), Caller::equal("(tokens)"), Some(key))
+    }
+
     /// A key's shared token, issued first if there is none.
     pub async fn token(
         &self,
@@ -128,8 +151,19 @@ impl Passage {
         purpose: Purpose,
         wait: Duration,
     ) -> Result<Token, CallError> {
-        let rest = Rest::new(self.site.pipeline.clone(), Caller::equal("(tokens)"), Some(key));
+        let rest = self.for_tokens(key);
         rest.token(purpose, rest.now() + wait).await?.ok_or(NotSent::Unsupported("tokens").into())
+    }
+
+    /// Whether a call with this key could go now, with no token to read or to issue first.
+    pub fn has_token(&self, key: &Arc<KeySetup>) -> bool {
+        let token = self.for_tokens(key.clone()).token_in_hand();
+        token.is_some_and(|token| token.expires > self.venue_time())
+    }
+
+    /// Drops what this process keeps of a key's tokens.
+    pub fn forget_tokens(&self, key: Arc<KeySetup>) {
+        self.for_tokens(key).forget_tokens();
     }
 
     /// Waits for leave to make the call by other means.

@@ -1,6 +1,7 @@
 //! Carries other programs' calls and subscriptions, in the venue's own words, by the same ways out as our own.
 
 mod calls;
+mod redials;
 mod splice;
 mod switchboard;
 mod tap;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use actix::Addr;
 use bytes::Bytes;
 use jiff::Timestamp;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 
 pub use self::calls::{Answer, Forward, Passage, Sending};
 pub use self::tap::Listener;
@@ -22,6 +23,7 @@ use self::tap::{Change, Tap};
 use crate::error::NotSent;
 use crate::hub::{KeySetup, VenueSetup};
 use crate::site::{Run, Site, SiteHandle};
+use crate::time::Time;
 use crate::topic::{Channel, Topic};
 use crate::venue::Protocol;
 
@@ -126,6 +128,7 @@ pub enum Delivery {
 pub struct Relay {
     site: SiteHandle,
     shares: Arc<HashMap<String, f64>>,
+    clock_checked: Arc<Mutex<Option<Time>>>,
     tap: Addr<Tap>,
 }
 
@@ -137,7 +140,12 @@ impl Relay {
             let name = format!("{}/relay", site.pipeline.setup.name);
             let _ = report.send(site.dialer.supervisor.start(name, Tap::new(site.dialer.clone(), patience)));
         })));
-        Some(Relay { tap: started.recv().ok()?, site, shares: Arc::new(shares) })
+        Some(Relay {
+            tap: started.recv().ok()?,
+            site,
+            shares: Arc::new(shares),
+            clock_checked: Arc::default(),
+        })
     }
 
     /// The venue's settings.
@@ -151,9 +159,11 @@ impl Relay {
         &self,
         work: impl AsyncFnOnce(Passage) -> T + Send + 'static,
     ) -> Option<T> {
-        let ((mut reply, answer), shares) = (oneshot::channel(), self.shares.clone());
+        let (mut reply, answer) = oneshot::channel();
+        let shares = self.shares.clone();
+        let clock_checked = self.clock_checked.clone();
         self.site.calls.do_send(Run(Box::new(move |site: &Rc<Site>| {
-            let passage = Passage { site: site.clone(), shares };
+            let passage = Passage { site: site.clone(), shares, clock_checked };
             actix_rt::spawn(async move {
                 tokio::select! {
                     biased;

@@ -11,10 +11,12 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokio::sync::mpsc;
 
+use super::redials::Redials;
 use super::switchboard::Switchboard;
 use super::{Delivery, Source, Wish};
-use crate::connection::{Carrier, Dialer, News};
+use crate::connection::{Carrier, Dialer, Happening, News};
 use crate::feed::pool::{Pool, Steer};
+use crate::hub::KeySetup;
 use crate::pipeline::Rest;
 use crate::telemetry::{Note, SAMPLE_EVERY};
 use crate::topic::{Topic, intern};
@@ -25,6 +27,7 @@ const MOST_BEHIND: usize = 8 << 20;
 /// A listener that is behind is given this many bytes at once, so that it catches up with few writes.
 const CATCH_UP: usize = 32 << 10;
 const MOST_SUBSCRIPTIONS: usize = 4096;
+/// Of keys that are not in the settings, and again of all else.
 const MOST_SOURCES: usize = 256;
 /// Topics' names are kept for good, so only this many different ones are served.
 const MOST_NAMES: usize = 200_000;
@@ -121,6 +124,9 @@ impl Drop for Listener {
 struct Branch {
     name: String,
     dialer: Dialer,
+    /// Whose socket it is, if it is an account's and is dialled for bots alone.
+    account: Option<Arc<str>>,
+    has_worked: bool,
     rules: Switchboard,
     lines: HashMap<u64, Rc<dyn Carrier>>,
 }
@@ -132,27 +138,38 @@ pub(super) struct Tap {
     branches_made: u64,
     outlets: HashMap<u64, Outlet>,
     names: HashSet<&'static str>,
+    redials: Redials,
 }
 
 impl Tap {
     pub fn new(dialer: Dialer, patience: Duration) -> Tap {
         let (branches, outlets, names) = Default::default();
-        Tap { dialer, patience, branches, branches_made: 0, outlets, names }
+        Tap { dialer, patience, branches, branches_made: 0, outlets, names, redials: Redials::default() }
     }
 
-    fn branch(&mut self, source: &Source) -> Result<u64, &'static str> {
+    fn branch(&mut self, source: &Source) -> Result<u64, String> {
         if let Some((number, _)) = self.branches.iter().find(|(_, branch)| branch.name == source.name) {
             return Ok(*number);
         }
-        if self.branches.len() >= MOST_SOURCES {
-            return Err("too many different streams are open");
+        let is_guests = |key: &Option<Arc<KeySetup>>| key.as_ref().is_some_and(|key| key.is_guest());
+        let alike = self
+            .branches
+            .values()
+            .filter(|branch| is_guests(&branch.dialer.rest.key) == is_guests(&source.key));
+        if alike.count() >= MOST_SOURCES {
+            return Err("too many different streams are open".into());
+        }
+        let key = source.key.as_ref().filter(|_| source.speaker.is_some());
+        let account = key.map(|key| key.unlisted.clone().unwrap_or_else(|| key.name.into()));
+        if let Some(account) = &account {
+            self.redials.check(account, self.dialer.rest.now())?;
         }
         let ours = &self.dialer.rest;
         let mut rest = Rest::new(ours.pipeline.clone(), ours.caller, source.key.clone());
         rest.speaker = source.speaker.clone();
         let mut profile = ours.pipeline.setup.profile.stream.clone();
         // A guest's proof serves for one dial, so its socket is ended where another would be replaced.
-        profile.one_socket_per_key |= source.key.as_ref().is_some_and(|key| key.is_guest());
+        profile.one_socket_per_key |= is_guests(&source.key);
         let stale_after = source.key.is_none().then_some(profile.stale_after);
         let rules =
             Switchboard::new(Pool::new(profile, 1, SmallRng::from_os_rng()), self.patience, stale_after);
@@ -160,20 +177,27 @@ impl Tap {
         self.branches_made += 1;
         self.branches.insert(
             self.branches_made,
-            Branch { name: source.name.clone(), dialer, rules, lines: HashMap::default() },
+            Branch {
+                name: source.name.clone(),
+                dialer,
+                account,
+                has_worked: false,
+                rules,
+                lines: HashMap::default(),
+            },
         );
         Ok(self.branches_made)
     }
 
-    fn join(&mut self, listener: u64, label: Arc<str>, wish: &Wish) -> Result<(), &'static str> {
+    fn join(&mut self, listener: u64, label: Arc<str>, wish: &Wish) -> Result<(), String> {
         self.leave(listener, &label);
         let Some(outlet) = self.outlets.get(&listener) else { return Ok(()) };
         let is_new = !self.names.contains(wish.topic.as_str());
         if outlet.subscriptions.len() >= MOST_SUBSCRIPTIONS || (is_new && self.names.len() >= MOST_NAMES) {
-            return Err("too many subscriptions");
+            return Err("too many subscriptions".into());
         }
         if wish.topic.len() > LONGEST_NAME {
-            return Err("a subscription's name is too long");
+            return Err("a subscription's name is too long".into());
         }
         let (number, topic) = (self.branch(&wish.source)?, Topic::raw(intern(&wish.topic)));
         self.names.insert(topic.symbol);
@@ -294,7 +318,7 @@ impl Handler<Change> for Tap {
             Change::Arrive(listener, outlet) => drop(self.outlets.insert(listener, outlet)),
             Change::Join(listener, label, wish) => {
                 if let Err(why) = self.join(listener, label, &wish) {
-                    self.end(listener, Some(why));
+                    self.end(listener, Some(&why));
                 }
             }
             Change::Leave(listener, label) => self.leave(listener, &label),
@@ -310,7 +334,21 @@ impl Handler<News> for Tap {
     fn handle(&mut self, news: News, _: &mut Context<Self>) -> MessageResult<News> {
         let (number, id) = (news.connection >> 32, news.connection & u64::from(u32::MAX));
         if let Some(branch) = self.branches.get_mut(&number).filter(|branch| branch.lines.contains_key(&id)) {
-            branch.rules.handle_news(id, news.what, self.dialer.rest.now());
+            let now = self.dialer.rest.now();
+            if let Some(account) = branch.account.clone().filter(|_| !branch.has_worked) {
+                match &news.what {
+                    Happening::Confirmed(topics) if !topics.is_empty() => {
+                        branch.has_worked = true;
+                        self.redials.handle_success(&account);
+                    }
+                    Happening::Refused(why) => self.redials.handle_failure(account, why.clone(), now),
+                    Happening::Down => {
+                        self.redials.handle_failure(account, "the last dial failed".into(), now)
+                    }
+                    _ => {}
+                }
+            }
+            branch.rules.handle_news(id, news.what, now);
             self.deliver(number);
         }
         MessageResult(Vec::new())

@@ -269,6 +269,14 @@ impl Rest {
         }
     }
 
+    /// Drops this process's copies of the key's tokens. The store keeps its own.
+    pub(crate) fn forget_tokens(&self) {
+        let Some(login) = self.login() else { return };
+        let tokens = &self.pipeline.tokens;
+        tokens.keepers.borrow_mut().retain(|record, _| !record.ends_with(login.fingerprint()));
+        tokens.vetted.borrow_mut().remove(login.fingerprint());
+    }
+
     /// The token that [`clearance`](Self::clearance) has just made sure of.
     pub(crate) fn token_in_hand(&self) -> Option<Token> {
         let kept = self.keeper(self.login()?, Purpose::Calls).kept.borrow().clone()?;

@@ -67,16 +67,16 @@ fn window(params: &[(String, String)]) -> Result<(Timestamp, Timestamp), Fault> 
     Ok((stamp, end.ok_or((-1131, "recvWindow must be less than 60000."))?))
 }
 
-/// Checks a signature over `payload`, and its freshness, as Binance does on arrival.
-pub(super) fn verify(
-    key: &ApiKey,
-    payload: &str,
-    params: &[(String, String)],
-    now: Timestamp,
-) -> Result<(), Fault> {
-    if !key.has_signed(payload, value(params, "signature").unwrap_or_default()) {
-        return Err((-1022, "Signature for this request is not valid."));
+/// Checks a signature over `payload`, as Binance does on arrival.
+pub(super) fn verify(key: &ApiKey, payload: &str, params: &[(String, String)]) -> Result<(), Fault> {
+    match key.has_signed(payload, value(params, "signature").unwrap_or_default()) {
+        true => Ok(()),
+        false => Err((-1022, "Signature for this request is not valid.")),
     }
+}
+
+/// Checks that a call is neither too old nor too new, as Binance does on arrival.
+pub(super) fn check_time(params: &[(String, String)], now: Timestamp) -> Result<(), Fault> {
     match window(params)? {
         (stamp, _) if stamp.duration_since(now) >= SignedDuration::from_secs(1) => {
             Err((-1021, "Timestamp for this request was 1000ms ahead of the server's time."))
@@ -114,17 +114,35 @@ impl Front for BinanceFront {
         &["x-mbx-apikey", "x-mbx-time-unit", "content-type"]
     }
 
+    fn remove_body(&self, call: &mut Incoming) -> Result<(), Reply> {
+        if call.method != "GET" || call.body.is_empty() {
+            return Ok(());
+        }
+        let with_body = call.params();
+        call.body.clear();
+        let in_query = call.params();
+        let is_lost = |param: &(String, String)| !param.1.is_empty() && !in_query.contains(param);
+        // A signature covers the body too, so it could not be valid without these.
+        if value(&with_body, "signature").is_some() && with_body.iter().any(is_lost) {
+            return Err(self
+                .refuse(Snag::Invalid, "Binance reads no body with a GET; put the parameters in the query"));
+        }
+        Ok(())
+    }
+
     fn read(&self, call: &Incoming, now: Timestamp) -> Result<Claim, Reply> {
         self.spot_only(&call.path)?;
         let params = call.params();
         let is_signed = value(&params, "signature").is_some();
+        let refusal = |(code, message)| error(400, code, message).header("x-moorline", "not-sent");
+        let mut mistimed = None;
         let proof = match call.header("x-mbx-apikey").map(|name| (name, known_key(&self.0, name))) {
             None => Proof::None,
             Some((name, None)) => Proof::Foreign(name.to_owned()),
             Some((_, Some((key, _)))) if !is_signed => Proof::Named(key),
             Some((_, Some((key, signer)))) => {
-                verify(signer, &(unsigned(&call.query) + &unsigned(&call.body)), &params, now)
-                    .map_err(|(code, message)| error(400, code, message).header("x-moorline", "not-sent"))?;
+                verify(signer, &(unsigned(&call.query) + &unsigned(&call.body)), &params).map_err(refusal)?;
+                mistimed = check_time(&params, now).err().map(refusal);
                 Proof::Renewable(key)
             }
         };
@@ -134,6 +152,7 @@ impl Front for BinanceFront {
             request: call.request(params.into_iter().filter(|(name, _)| !is_stamp(name))),
             proof,
             lapses,
+            mistimed,
         })
     }
 

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::gateway::{Fault, known_key, verify};
+use super::gateway::{Fault, check_time, known_key, verify};
 use super::stream::MarketStream;
 use super::user_stream::UserStream;
 use crate::gateway::front::{Conversation, Step, members};
@@ -195,10 +195,14 @@ impl UserSocket {
                 let signed = sorted.iter().filter(|(name, _)| name != "signature");
                 let payload =
                     signed.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&");
-                verify(signer, &payload, &sorted, now)?;
+                verify(signer, &payload, &sorted)?;
+                check_time(&sorted, now)?;
                 Source::of_key(key, |ours| Box::new(Account(ours)))
             }
             None => {
+                let refusal =
+                    (-2015, "Moorline: this key is not in the settings, and `bots.other_keys` is \"none\"");
+                self.setup.admits_other_keys().map_err(|_| refusal)?;
                 let speaker: Speaker = Arc::new(move |_| {
                     Ok(Box::new(Account(Box::new(UserStream { params: as_sent.clone() }))))
                 });
@@ -254,9 +258,10 @@ impl Conversation for UserSocket {
         };
         let (mut steps, reply) = match outcome {
             Ok((steps, result)) => (steps, json!({ "id": id, "status": 200, "result": result })),
-            Err((code, msg)) => {
-                (Vec::new(), json!({ "id": id, "status": 400, "error": { "code": code, "msg": msg } }))
-            }
+            Err((code, msg)) => (
+                Vec::from_iter((code == -1021).then_some(Step::CheckClock)),
+                json!({ "id": id, "status": 400, "error": { "code": code, "msg": msg } }),
+            ),
         };
         steps.push(Step::Say(reply.to_string()));
         steps

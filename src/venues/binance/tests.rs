@@ -76,7 +76,9 @@ fn the_gateway_accepts_a_bots_rsa_signature_only_over_what_was_signed() {
     let verify = |payload: &str, signature: &str| {
         let params = [("timestamp", "1499827319559"), ("signature", signature)];
         let now = Timestamp::from_millisecond(1_499_827_319_600).unwrap();
-        super::gateway::verify(&key, payload, &params.map(|(name, value)| (name.into(), value.into())), now)
+        let params = params.map(|(name, value)| (name.into(), value.into()));
+        super::gateway::verify(&key, payload, &params)
+            .and_then(|()| super::gateway::check_time(&params, now))
             .map_err(|(code, _)| code)
     };
     assert_eq!(verify(PAYLOAD, genuine), Ok(()));

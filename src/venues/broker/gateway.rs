@@ -1,31 +1,33 @@
 //! What the brokers have in common as bots see them: one shared token for a key, and its one socket.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use jiff::Timestamp;
-use moorline_actors::CallError;
 use moorline_actors::hub::{KeySetup, VenueSetup};
 use moorline_actors::relay::{Passage, Source, Wish};
-use moorline_actors::venue::{KeySettings, Purpose, Token, intern};
+use moorline_actors::venue::{Action, KeySettings, Purpose, Token};
+use moorline_actors::{CallError, Request};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::guests::Guests;
 use super::{AppKey, BrokerKey, Dialect};
 use crate::gateway::front::{Claim, Conversation, Front, Incoming, Proof, Reply, Snag, find_key, members};
 use crate::gateway::{GatewaySettings, come_back_in};
 
-/// How many keys that are not in the file are served.
-const MOST_GUESTS: usize = 64;
 /// How long a call waits to learn whether its token is a listed key's.
 const RECOGNISE_WITHIN: Duration = Duration::from_secs(3);
+/// LS has a call's fields inside a block.
+const BLOCKS_DEEP: usize = 1;
 
 /// One broker's words as a server.
 pub(in crate::venues) trait Teller: Dialect {
@@ -69,6 +71,10 @@ impl Keyring {
         Some(holding.key.clone())
     }
 
+    fn forget_expired(&self, now: Timestamp) {
+        self.0.lock().retain(|_, held| held.expires > now);
+    }
+
     async fn obtain(
         &self,
         passage: &Passage,
@@ -76,10 +82,9 @@ impl Keyring {
         purpose: Purpose,
         wait: Duration,
     ) -> Result<Token, CallError> {
-        let (token, now) = (passage.token(key.clone(), purpose, wait).await?, passage.venue_time());
-        let mut holdings = self.0.lock();
-        holdings.retain(|_, held| held.expires > now);
-        holdings.insert(
+        let token = passage.token(key.clone(), purpose, wait).await?;
+        self.forget_expired(passage.venue_time());
+        self.0.lock().insert(
             digest(token.text.expose_secret()),
             Holding { key: key.clone(), purpose, expires: token.expires },
         );
@@ -103,8 +108,7 @@ pub(in crate::venues) struct BrokerFront<D> {
     settings: GatewaySettings,
     headers: Vec<&'static str>,
     keyring: Arc<Keyring>,
-    /// Keys that are not in the file, by the digest of key and secret. Whoever shows both shares their token.
-    guests: Mutex<HashMap<[u8; 32], Arc<KeySetup>>>,
+    guests: Guests,
     broker: PhantomData<D>,
 }
 
@@ -116,51 +120,66 @@ impl<D: Teller> BrokerFront<D> {
         Box::new(BrokerFront::<D> { setup, settings: settings.clone(), headers, keyring, guests, broker })
     }
 
-    fn prove(&self, name: &str, secret: &str) -> Result<Arc<KeySetup>, Reply> {
+    /// The listed key or the guest that has this name and secret. `None` for a guest that has no place yet.
+    fn prove(&self, name: &str, secret: &str) -> Result<Option<Arc<KeySetup>>, Reply> {
         let (name, secret) = (name.trim(), secret.trim());
-        let unproven = || self.refuse(Snag::Unproven, "the app key or its secret is missing or wrong");
         if let Some((key, listed)) =
             find_key(&self.setup, |key: &BrokerKey<D>| key.app.key.expose_secret() == name)
         {
             let matches = listed.app.secret.expose_secret().as_bytes().ct_eq(secret.as_bytes());
-            return bool::from(matches).then_some(key).ok_or_else(unproven);
+            return if matches.into() { Ok(Some(key)) } else { Err(self.unproven()) };
         }
         if [name, secret].iter().any(|text| text.is_empty() || !text.chars().all(|c| c.is_ascii_graphic())) {
-            return Err(unproven());
+            return Err(self.unproven());
         }
-        let shown = format!("{name}\n{secret}");
-        let id = digest(&shown);
-        let mut guests = self.guests.lock();
-        if let Some(guest) = guests.get(&id) {
-            return Ok(guest.clone());
+        self.setup.admits_other_keys().map_err(|why| self.refuse(Snag::Unproven, why))?;
+        Ok(self.guests.find(&guest(name, secret)))
+    }
+
+    fn unproven(&self) -> Reply {
+        self.refuse(Snag::Unproven, "the app key or its secret is missing or wrong")
+    }
+
+    /// The same as [`Self::prove`], but it gives a new guest a place.
+    fn admit(&self, name: &str, secret: &str, passage: &Passage) -> Result<Arc<KeySetup>, Reply> {
+        if let Some(key) = self.prove(name, secret)? {
+            return Ok(key);
         }
-        if guests.len() == MOST_GUESTS {
-            return Err(
-                self.refuse(Snag::Invalid, "too many keys that are not in the settings; add this one there")
-            );
-        }
-        let (key, secret) = (SecretString::from(name), SecretString::from(secret));
-        let settings = KeySettings { key, secret, account: None, options: Default::default() };
-        let mut signer = self.setup.venue.key(&settings).map_err(|_| unproven())?;
+        let settings = KeySettings {
+            key: SecretString::from(name.trim()),
+            secret: SecretString::from(secret.trim()),
+            account: None,
+            options: Default::default(),
+        };
+        let mut signer = self.setup.venue.key(&settings).map_err(|_| self.unproven())?;
         // Limits are laid out at the start, so all guests share one set.
         let own =
             Arc::get_mut(&mut signer).and_then(|key| (key as &mut dyn Any).downcast_mut::<BrokerKey<D>>());
-        own.ok_or_else(unproven)?.scope = None;
-        let name = intern(&format!("({})", hex::encode(&id[..4])));
-        let guest = Arc::new(KeySetup { name, signer: Some(signer), ..KeySetup::guest(&shown) });
-        Ok(guests.entry(id).or_insert(guest).clone())
+        own.ok_or_else(|| self.unproven())?.scope = None;
+        self.keyring.forget_expired(passage.venue_time());
+        self.guests.admit(KeySetup { signer: Some(signer), ..guest(name, secret) }, passage).ok_or_else(
+            || self.refuse(Snag::Invalid, "too many keys that are not in the settings; add this one there"),
+        )
     }
 
-    /// Learns the listed keys' tokens, since a bot may have had one since before this process started.
-    async fn recall(&self, passage: &Passage, purpose: Purpose) {
-        for key in self.setup.keys.iter().filter(|key| key.signer.is_some()) {
-            let is_current = |held: &Holding| {
-                Arc::ptr_eq(&held.key, key) && held.purpose == purpose && held.expires > passage.venue_time()
-            };
-            if !self.keyring.0.lock().values().any(is_current) {
-                let _ = self.keyring.obtain(passage, key, purpose, RECOGNISE_WITHIN).await;
-            }
-        }
+    /// Learns the tokens of the listed keys that `picks`, since a bot may have had one from elsewhere.
+    async fn recall(&self, passage: &Passage, purpose: Purpose, picks: impl Fn(&Arc<KeySetup>) -> bool) {
+        let keys = self.setup.keys.iter().filter(|key| key.signer.is_some() && picks(key));
+        join_all(keys.map(|key| self.keyring.obtain(passage, key, purpose, RECOGNISE_WITHIN))).await;
+    }
+
+    fn request(call: &Incoming) -> Request {
+        let request = if call.body.is_empty() {
+            call.request(call.params())
+        } else {
+            call.request([]).json(&call.body)
+        };
+        let operation = call.headers.iter().filter(|(name, _)| D::OPERATION_HEADERS.contains(name));
+        operation.fold(request, |request, (name, value)| request.header(name, value))
+    }
+
+    fn is_cancel(&self, call: &Incoming) -> bool {
+        self.setup.profile.price(&Self::request(call)).action == Action::Cancel
     }
 
     async fn answer_token(
@@ -173,7 +192,8 @@ impl<D: Teller> BrokerFront<D> {
         let value = |names: &[&str]| {
             params.iter().find(|(name, _)| names.contains(&name.as_str())).map_or("", |(_, value)| value)
         };
-        let key = self.prove(value(&["appkey"]), value(&["appsecret", "secretkey", "appsecretkey"]))?;
+        let key =
+            self.admit(value(&["appkey"]), value(&["appsecret", "secretkey", "appsecretkey"]), passage)?;
         // A revoke is not passed on, since it would cut off everyone else.
         let Some(purpose) = purpose else { return Ok(Reply::json(200, D::revoked())) };
         match self.keyring.obtain(passage, &key, purpose, self.settings.read_wait).await {
@@ -201,43 +221,47 @@ impl<D: Teller> Front for BrokerFront<D> {
         if call.path.to_ascii_lowercase().contains("oauth2") {
             return Some(self.refuse(Snag::Invalid, "there is no such token call"));
         }
-        if !D::CALLS_SHOW_SECRET {
-            self.recall(passage, Purpose::Calls).await;
+        if D::CALLS_SHOW_SECRET {
+            let (name, secret) = shown_key(call);
+            // A cancel that brings its own token needs no place.
+            let refusal = self.admit(name, secret, passage).err();
+            return refusal.filter(|_| shown_token(call).is_none() || !self.is_cancel(call));
+        }
+        if self.keyring.owner(shown_token(call)?, Purpose::Calls, passage.venue_time()).is_none() {
+            // A cancel can go untraced. Asking for a token would delay it, and at LS could end the one that it bears.
+            let can_go = self.is_cancel(call) && self.setup.admits_other_keys().is_ok();
+            self.recall(passage, Purpose::Calls, |key| !can_go || passage.has_token(key)).await;
         }
         None
     }
 
     async fn attend_socket(&self, passage: &Passage) {
         let has_own = D::TOKEN_PATHS.iter().any(|(_, purpose)| *purpose == Purpose::Socket);
-        self.recall(passage, if has_own { Purpose::Socket } else { Purpose::Calls }).await;
+        let purpose = if has_own { Purpose::Socket } else { Purpose::Calls };
+        let is_unknown = |key: &Arc<KeySetup>| {
+            let is_current = |held: &Holding| {
+                Arc::ptr_eq(&held.key, key) && held.purpose == purpose && held.expires > passage.venue_time()
+            };
+            !self.keyring.0.lock().values().any(is_current)
+        };
+        self.recall(passage, purpose, is_unknown).await;
     }
 
     fn read(&self, call: &Incoming, now: Timestamp) -> Result<Claim, Reply> {
-        let header = |name| call.header(name).unwrap_or_default();
-        let token = header("authorization").split_whitespace().last();
-        let proof = match token {
-            _ if D::CALLS_SHOW_SECRET => Proof::LoggedIn(self.prove(header("appkey"), header("appsecret"))?),
-            Some(token) => (self.keyring.owner(token, Purpose::Calls, now))
-                .map_or_else(|| Proof::Foreign(token.into()), Proof::LoggedIn),
-            None => Proof::None,
+        let token = shown_token(call);
+        let owner = token.and_then(|token| self.keyring.owner(token, Purpose::Calls, now));
+        let (name, secret) = shown_key(call);
+        let key = if D::CALLS_SHOW_SECRET { self.prove(name, secret)? } else { owner.clone() };
+        let proof = match (key, token) {
+            (Some(key), Some(_)) if owner.is_none() => Proof::OwnToken(key),
+            (Some(key), _) => Proof::LoggedIn(key),
+            (None, Some(token)) => Proof::Untraced(token.into()),
+            (None, None) => Proof::None,
         };
-        let mut names: Vec<_> =
-            members(&call.body).into_iter().map(|(name, _)| name.to_ascii_lowercase()).collect();
-        names.sort();
-        if names.windows(2).any(|pair| pair[0] == pair[1]) {
+        if names_a_field_twice(&call.body, BLOCKS_DEEP) {
             return Err(self.refuse(Snag::Invalid, "the body names a field twice"));
         }
-        let request = if call.body.is_empty() || call.method == "GET" {
-            call.request(call.params())
-        } else {
-            call.request([]).json(&call.body)
-        };
-        let operation = call.headers.iter().filter(|(name, _)| D::OPERATION_HEADERS.contains(name));
-        Ok(Claim {
-            request: operation.fold(request, |request, (name, value)| request.header(name, value)),
-            proof,
-            lapses: None,
-        })
+        Ok(Claim::timeless(Self::request(call), proof))
     }
 
     fn word(&self, snag: Snag, message: &str) -> Reply {
@@ -251,6 +275,27 @@ impl<D: Teller> Front for BrokerFront<D> {
         }
         Ok(D::converse(self.keyring.clone(), &self.settings))
     }
+}
+
+fn guest(name: &str, secret: &str) -> KeySetup {
+    KeySetup::guest(&format!("{}\n{}", name.trim(), secret.trim()))
+}
+
+fn shown_key(call: &Incoming) -> (&str, &str) {
+    (call.header("appkey").unwrap_or_default(), call.header("appsecret").unwrap_or_default())
+}
+
+fn shown_token(call: &Incoming) -> Option<&str> {
+    call.header("authorization")?.split_whitespace().last()
+}
+
+/// The broker might read the other of the two than the one that we have checked.
+fn names_a_field_twice(json: &str, depth: usize) -> bool {
+    let members = members(json);
+    let mut names = HashSet::new();
+    members.iter().any(|(name, value)| {
+        !names.insert(name.to_ascii_lowercase()) || (depth > 0 && names_a_field_twice(value, depth - 1))
+    })
 }
 
 /// Whether a bot's code and key can be put to the broker without risk to the socket that others share.

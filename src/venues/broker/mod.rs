@@ -3,6 +3,8 @@
 mod fields;
 #[cfg(feature = "gateway")]
 pub(super) mod gateway;
+#[cfg(feature = "gateway")]
+mod guests;
 mod market;
 mod notices;
 mod orders;

@@ -50,9 +50,18 @@ impl Front for CustomFront {
         let is_shown = |key: &HeaderKey| {
             key.secrets.iter().any(|secret| shown.iter().any(|value| value.contains(secret)))
         };
+        // A key that a kind of the user's own has made cannot be told from a stranger's.
+        let is_opaque = |key: &Arc<KeySetup>| {
+            key.signer.as_deref().is_some_and(|signer| !(signer as &dyn Any).is::<HeaderKey>())
+        };
+        let has_opaque_key = self.setup.keys.iter().any(is_opaque);
+        // The last of the headers is `authorization`, where a token may stand in for a listed key.
+        let names_key = self.headers[..self.key_headers - 1].iter().any(|name| call.header(name).is_some());
+        let may_be_listed = has_opaque_key || !(names_key || self.setup.keys.is_empty());
         // Nothing is added to the call, so the venue judges it. The key only says whose permissions apply.
         let proof = match (find_key(&self.setup, is_shown), shown.first()) {
             (Some((key, _)), _) => Proof::Verified(key),
+            (None, Some(value)) if may_be_listed => Proof::Untraced((*value).to_owned()),
             (None, Some(value)) => Proof::Foreign((*value).to_owned()),
             (None, None) => Proof::None,
         };
@@ -60,16 +69,13 @@ impl Front for CustomFront {
         let operation = operation.filter_map(|name| Some((name, call.header(&name.to_ascii_lowercase())?)));
         let request =
             operation.fold(call.request(call.params()), |request, (name, value)| request.header(name, value));
-        // A key that a kind of the user's own has made cannot be told from a stranger's.
-        let is_opaque = |key: &Arc<KeySetup>| {
-            key.signer.as_deref().is_some_and(|signer| !(signer as &dyn Any).is::<HeaderKey>())
-        };
-        if self.setup.keys.iter().any(is_opaque) && self.setup.profile.price(&request).action != Action::Read
+        if has_opaque_key
+            && !matches!(self.setup.profile.price(&request).action, Action::Read | Action::Cancel)
         {
             let why = "this kind of venue's keys cannot be recognised here, so a write needs a permit; POST to /moorline/permits";
             return Err(self.refuse(Snag::NotSent, why));
         }
-        Ok(Claim { request, proof, lapses: None })
+        Ok(Claim::timeless(request, proof))
     }
 
     fn word(&self, snag: Snag, message: &str) -> Reply {

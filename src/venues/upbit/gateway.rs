@@ -54,8 +54,16 @@ impl Front for UpbitFront {
         &["authorization", "content-type"]
     }
 
+    /// The token holds a hash of the parameters wherever they travel, so it stays valid.
+    fn remove_body(&self, call: &mut Incoming) -> Result<(), Reply> {
+        if matches!(call.method.as_str(), "GET" | "DELETE") {
+            call.move_body_to_query();
+        }
+        Ok(())
+    }
+
     fn read(&self, call: &Incoming, _: Timestamp) -> Result<Claim, Reply> {
-        Ok(Claim { request: call.request(call.params()), proof: self.prove(call)?.0, lapses: None })
+        Ok(Claim::timeless(call.request(call.params()), self.prove(call)?.0))
     }
 
     fn word(&self, snag: Snag, message: &str) -> Reply {
@@ -75,7 +83,10 @@ impl Front for UpbitFront {
             "/websocket/v1" => None,
             "/websocket/v1/private" => Some(match (self.prove(call)?, call.header("authorization")) {
                 ((Proof::Verified(key), false), _) => Account::Listed(key),
-                ((Proof::Foreign(key), _), Some(header)) => Account::guest(&key, header),
+                ((Proof::Foreign(key), _), Some(header)) => {
+                    self.0.admits_other_keys().map_err(|why| self.refuse(Snag::Unproven, why))?;
+                    Account::guest(&key, header)
+                }
                 _ => return Err(self.refuse(Snag::Unproven, "this socket needs a token without a query")),
             }),
             _ => {

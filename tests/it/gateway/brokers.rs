@@ -9,37 +9,43 @@ use super::{ANY_PORT, arrived, quiet, serve, start};
 use crate::support::{Rig, events_until, eventually};
 
 const KIS_ACCOUNT: &str = "credentials.main.account = \"12345678-01\"\ncredentials.main.hts_id = \"sim-hts\"";
+const GRANT: &str = "client_credentials";
 const KIS_ORDER: &str = "/uapi/domestic-stock/v1/trading/order-cash";
 
-fn options(venue: Venue) -> &'static str {
+pub(super) fn options(venue: Venue) -> &'static str {
     if venue == Kis { KIS_ACCOUNT } else { "" }
 }
 
 /// Calls the path that issues a token, or the one that revokes it.
-fn oauth(bot: &Bot, venue: Venue, revoke: bool) -> Answer {
+pub(super) fn oauth(bot: &Bot, venue: Venue, revoke: bool) -> Answer {
     let (path, (key, secret)) =
         (if revoke { "/oauth2/revoke" } else { "/oauth2/token" }, (&bot.key, &bot.secret));
     match venue {
-        Kis => bot.post(&format!("{path}P"), &json!({ "appkey": key, "appsecret": secret })),
-        Kiwoom => bot.post(path, &json!({ "appkey": key, "secretkey": secret })),
-        _ => bot.send("POST", path, &format!("appkey={key}&appsecretkey={secret}")).answer(),
+        Kis => {
+            bot.post(&format!("{path}P"), &json!({ "grant_type": GRANT, "appkey": key, "appsecret": secret }))
+        }
+        Kiwoom => bot.post(path, &json!({ "grant_type": GRANT, "appkey": key, "secretkey": secret })),
+        _ => bot
+            .with("content-type", "application/x-www-form-urlencoded")
+            .send("POST", path, &format!("grant_type={GRANT}&scope=oob&appkey={key}&appsecretkey={secret}"))
+            .answer(),
     }
 }
 
-fn token(bot: &Bot, venue: Venue) -> Option<String> {
+pub(super) fn token(bot: &Bot, venue: Venue) -> Option<String> {
     let reply = oauth(bot, venue, false).json();
     reply["access_token"].as_str().or(reply["token"].as_str()).map(str::to_owned)
 }
 
-fn logged_in(bot: &Bot, token: &str) -> Bot {
+pub(super) fn logged_in(bot: &Bot, token: &str) -> Bot {
     bot.with("authorization", &format!("Bearer {token}"))
 }
 
-fn kis_call(bot: &Bot, code: &str) -> Bot {
+pub(super) fn kis_call(bot: &Bot, code: &str) -> Bot {
     bot.with("appkey", &bot.key).with("appsecret", &bot.secret).with("tr_id", code)
 }
 
-fn gets_a_quote(bot: &Bot, venue: Venue) -> bool {
+pub(super) fn gets_a_quote(bot: &Bot, venue: Venue) -> bool {
     let answer = match venue {
         Kis => kis_call(bot, "FHKST01010100").get(
             "/uapi/domestic-stock/v1/quotations/inquire-price?FID_COND_MRKT_DIV_CODE=J&FID_INPUT_ISCD=005930",
@@ -51,14 +57,14 @@ fn gets_a_quote(bot: &Bot, venue: Venue) -> bool {
     answer.status == 200 && answer.body.contains("70000")
 }
 
-fn kis_register(socket: &mut Socket, approval: &str, code: &str, key: &str) -> Value {
+pub(super) fn kis_register(socket: &mut Socket, approval: &str, code: &str, key: &str) -> Value {
     let header = json!({ "approval_key": approval, "tr_type": "1" });
     socket.say(json!({ "header": header, "body": { "input": { "tr_id": code, "tr_key": key } } }));
     std::iter::repeat_with(|| socket.next()).find(|reply| reply["header"]["tr_id"] == code).unwrap()["body"]
         .clone()
 }
 
-fn approval(bot: &Bot) -> String {
+pub(super) fn approval(bot: &Bot) -> String {
     let reply = bot.post("/oauth2/Approval", &json!({ "appkey": bot.key, "secretkey": bot.secret }));
     reply.json()["approval_key"].as_str().unwrap().to_owned()
 }

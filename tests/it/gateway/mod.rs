@@ -1,12 +1,15 @@
 //! Other bots, through the gateway.
 
 mod access;
+mod bodies;
 pub mod bot;
 mod brokers;
+mod cancels;
 mod caps;
 mod clients;
 mod frames;
 mod orders;
+mod other_keys;
 mod permits;
 mod reads;
 mod streams;
@@ -15,7 +18,7 @@ use moorline::Running;
 use moorline::sim::{RequestRecord, RestFault, Sim, Venue};
 
 use self::bot::Bot;
-use crate::support::Rig;
+use crate::support::{Process, Rig, eventually};
 
 const ANY_PORT: &str = "gateway = \"127.0.0.1:0\"";
 
@@ -44,4 +47,18 @@ fn pause_binance(rig: &Rig, bot: &Bot, seconds: u64) {
     let throttle = RestFault::reply(429, &[("retry-after", &seconds.to_string())], r#"{"code":-1003}"#);
     rig.sim.script(Venue::Binance, "GET", "/api/v3/ping", 1, throttle);
     assert_eq!(bot.get("/api/v3/ping").status, 429);
+}
+
+/// Runs the real binary on the settings that have been written, which have one gateway.
+fn run_binary(rig: &Rig) -> (Process, Bot) {
+    let process = rig.command("run");
+    let address = || {
+        let log = process.stderr();
+        let line = log.lines().find(|line| line.contains("serving bots"))?;
+        let port = line.split_once("127.0.0.1:")?.1.split(|c: char| !c.is_ascii_digit()).next()?;
+        format!("127.0.0.1:{port}").parse().ok()
+    };
+    eventually("it serves bots", || address().is_some());
+    let bot = Bot::at(address().unwrap());
+    (process, bot)
 }

@@ -20,7 +20,7 @@ pub fn order(bot: &Bot, venue: Venue, size: &str) -> Answer {
 }
 
 #[track_caller]
-fn assert_not_sent(answer: &Answer, why: &str) {
+pub(super) fn assert_not_sent(answer: &Answer, why: &str) {
     assert!(
         answer.status == 400 && answer.header("x-moorline") == Some("not-sent") && answer.body.contains(why),
         "{answer:?}"

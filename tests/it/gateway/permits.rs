@@ -5,7 +5,7 @@ use super::bot::{Answer, Bot};
 use super::{quiet, serve};
 use crate::support::eventually;
 
-fn ask(bot: &Bot, method: &str, path: &str) -> Answer {
+pub(super) fn ask(bot: &Bot, method: &str, path: &str) -> Answer {
     bot.post("/moorline/permits", &json!({ "method": method, "path": path, "wait_ms": 1000 }))
 }
 

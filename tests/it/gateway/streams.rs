@@ -12,7 +12,7 @@ fn listing() -> Value {
 }
 
 /// A socket whose subscription to trades the venue has confirmed.
-fn trades(bot: &Bot, venue: Venue) -> Socket {
+pub(super) fn trades(bot: &Bot, venue: Venue) -> Socket {
     let mut socket = bot.dial(if venue == Binance { "/ws" } else { "/websocket/v1" }).unwrap();
     if venue == Binance {
         socket.say(json!({ "method": "SUBSCRIBE", "params": ["btcusdt@aggTrade"], "id": "a" }));
@@ -27,23 +27,23 @@ fn trades(bot: &Bot, venue: Venue) -> Socket {
     socket
 }
 
-fn next_ids(socket: &mut Socket, count: usize) -> Vec<u64> {
+pub(super) fn next_ids(socket: &mut Socket, count: usize) -> Vec<u64> {
     let id = |trade: Value| trade["a"].as_u64().or(trade["sequential_id"].as_u64()).unwrap();
     (0..count).map(|_| id(socket.next())).collect()
 }
 
-fn emit(rig: &Rig, venue: Venue, count: usize) -> Vec<u64> {
+pub(super) fn emit(rig: &Rig, venue: Venue, count: usize) -> Vec<u64> {
     rig.sim.emit_trades(venue, symbol(venue), count).unwrap();
     let made = rig.sim.trades(venue, symbol(venue)).unwrap();
     made[made.len() - count..].iter().map(|trade| trade.id).collect()
 }
 
-fn subscribed(rig: &Rig, venue: Venue) -> Vec<u64> {
+pub(super) fn subscribed(rig: &Rig, venue: Venue) -> Vec<u64> {
     rig.sim.sockets(venue).iter().filter(|socket| !socket.topics.is_empty()).map(|socket| socket.id).collect()
 }
 
 /// A socket with the account's orders, or `None` if it was refused.
-fn account(bot: &Bot, venue: Venue) -> Option<Socket> {
+pub(super) fn account(bot: &Bot, venue: Venue) -> Option<Socket> {
     if venue == Upbit {
         let mut socket = bot.with_token("").dial("/websocket/v1/private").ok()?;
         socket.say(json!([{ "ticket": "t" }, { "type": "myOrder" }]));
