@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::hours::Hours;
+use crate::hours::{Hours, RawHours};
 use crate::request::Request;
 
 /// Everything about a venue that is a figure and not code.
@@ -116,6 +116,8 @@ pub struct Addresses {
     pub private: String,
     /// When its market trades.
     pub hours: Hours,
+    /// The hours of raw streams that carry other markets. The first entry that matches counts.
+    pub raw_hours: Vec<RawHours>,
     /// The figures of its limits where they differ, by name, or as `others` for all that are not named.
     pub limits: BTreeMap<String, Figures>,
 }
@@ -384,7 +386,7 @@ impl Endpoint {
 impl Profile {
     /// Takes an environment's own figures and hours.
     pub fn enter(&mut self, environment: &Addresses) {
-        self.stream.hours = environment.hours;
+        self.stream.hours = environment.hours.with_raw(&environment.raw_hours);
         for (name, limit) in &mut self.limits {
             if let Some(figures) = environment.limits.get(name).or(environment.limits.get("others")) {
                 (limit.max, limit.per) = (figures.max, figures.per);

@@ -17,9 +17,9 @@ pub use self::protocol::{Command, Decoded, Item, Protocol, Signal};
 pub use crate::book::BookDiff;
 pub use crate::decimal::{leading_decimal, leading_integer, parse_decimal};
 pub use crate::error::DecodeError;
-pub use crate::hours::Hours;
+pub use crate::hours::{Hours, RawHours};
 pub use crate::login::{Login, Purpose, Token};
-pub use crate::orders::{Execution, Report, Ticks};
+pub use crate::orders::{Execution, Report, Ticks, UnreadableOrder};
 pub use crate::pipeline::Rest;
 pub use crate::profile::{Action, Addresses, Figures, Limit, Price, Profile, Scope, Signing, StreamProfile};
 pub use crate::request::{Wire, escape};
@@ -347,6 +347,11 @@ pub struct Receipt {
 }
 
 impl Rest {
+    /// The venue's time by its last reply if its orders have no client ids, and otherwise this host's.
+    pub fn time_by_replies(&self) -> Timestamp {
+        Timestamp::now().checked_add(self.clock_lead()).unwrap_or_else(|_| Timestamp::now())
+    }
+
     /// Sends a call about something that may not exist. `None` if it is refused with the code `absent`.
     pub async fn send_unless(&self, request: Request, absent: &str) -> Result<Option<Response>, CallError> {
         match self.send(request).await {
@@ -368,6 +373,16 @@ pub trait Trading {
     /// The call that places an order.
     fn order_request(&self, order: &NewOrder, client_id: &str) -> Result<Request, NotSent> {
         unsupported("typed orders; send a raw request")
+    }
+
+    /// The same call for the session that is open at the venue's time `now`, where sessions take different calls.
+    fn for_session(&self, request: Request, now: Timestamp) -> Request {
+        request
+    }
+
+    /// The call for another session, if `refusal` says that the order named the wrong one. It is tried once.
+    fn for_other_session(&self, request: &Request, refusal: &Refusal) -> Option<Request> {
+        None
     }
 
     /// What a raw call would order, if it is one plain order. Caps are checked against it.
@@ -420,6 +435,15 @@ pub trait Trading {
     /// Every open order, read to the last page.
     async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
         unsupported("a list of open orders")
+    }
+
+    /// The open orders that [`open_orders`](Self::open_orders) leaves out, since their rows cannot be read.
+    async fn unreadable_orders(
+        &self,
+        rest: &Rest,
+        symbol: Option<&str>,
+    ) -> Result<Vec<UnreadableOrder>, CallError> {
+        Ok(Vec::new())
     }
 
     /// Every balance that is not zero.

@@ -113,9 +113,9 @@ fn adjust(table: &mut Table<'_>, profile: &mut Profile) {
     profile.utilization = table.number("utilization", 0.01..=1.0).unwrap_or(profile.utilization);
     profile.timeout = table.duration("timeout", TENTH..=Duration::from_secs(120)).unwrap_or(profile.timeout);
     profile.settle_after = table.duration("settle_after", TENTH..=HOUR).unwrap_or(profile.settle_after);
-    if let Some(hours) = table.text("hours") {
+    if let Some(hours) = table.free("hours") {
         profile.stream.hours =
-            hours.parse().map_err(|problem| table.problem("hours", problem)).unwrap_or_default();
+            hours.try_into().map_err(|problem: String| table.problem("hours", problem)).unwrap_or_default();
     }
     let balances = table.sums("dry_run_balances");
     if !balances.is_empty() {

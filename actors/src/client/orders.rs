@@ -93,7 +93,9 @@ impl Client {
     /// The answer is how many there were, once all are closed. It goes on if the answer is dropped.
     pub fn cancel_all(&self, venue: &str, symbol: Option<&str>) -> Pending<usize> {
         let symbol = symbol.map(symbol_name);
-        self.ask_desk(venue, Errand::FirmWrite, move |desk| desk.while_cancelling(desk.cancel_all(symbol)))
+        self.ask_desk(venue, Errand::FirmWrite, move |desk| {
+            desk.while_cancelling(desk.and_cancel_unreadable(desk.cancel_all(symbol), symbol))
+        })
     }
 
     /// Cancels an order that was placed elsewhere, and answers with how it ended. It goes on if the answer is dropped.

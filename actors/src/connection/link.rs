@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::backoff::doubling;
+use crate::hours::Hours;
 use crate::profile::StreamProfile;
 use crate::time::Time;
 use crate::topic::Topic;
@@ -105,6 +106,11 @@ impl Link {
     /// What the socket has been asked to carry, which may trail what is wanted.
     pub fn asked(&self) -> &BTreeSet<Topic> {
         &self.socket.asked
+    }
+
+    /// The hours in which any of the wanted topics' markets trades.
+    pub fn hours(&self) -> Hours {
+        self.profile.hours.of_any(&self.wanted)
     }
 
     pub fn confirmed(&self) -> &BTreeSet<Topic> {

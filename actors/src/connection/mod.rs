@@ -194,11 +194,11 @@ impl Line {
         }
         while !self.refused.get() {
             let ended = self.dial_and_converse(slot).await;
-            let wait = self.link.borrow_mut().handle_down(ended.as_ref().ok(), self.now(), rand::random());
-            let (hours, time) =
-                (self.dialer.rest.pipeline.setup.profile.stream.hours, self.dialer.rest.venue_time());
-            let wait = hours.redial_wait(wait, self.link.borrow().failures, time);
-            self.backoff.set(Some((self.link.borrow().failures, self.now() + wait)));
+            let usual = self.link.borrow_mut().handle_down(ended.as_ref().ok(), self.now(), rand::random());
+            let hours = self.link.borrow().hours();
+            let time = self.dialer.rest.venue_time();
+            let wait = hours.redial_wait(usual, self.link.borrow().failures, time);
+            self.backoff.set(Some((self.link.borrow().failures, self.now() + usual)));
             if let Ok(cause) = &ended {
                 let (venue, connection) = (self.dialer.rest.venue(), self.name.clone());
                 self.dialer.reporter.send(Note::Disconnected { venue, connection, cause: cause.clone() });
@@ -246,7 +246,16 @@ impl Line {
             if let Some(mut socket) = slot.take() {
                 close(&mut socket).await;
             }
-            sleep(wait).await;
+            sleep(usual).await;
+            // The longer wait of a closed market ends when a topic of another market is wanted.
+            let hours_change = async {
+                while self.link.borrow().hours() == hours {
+                    self.wanted_changed.notified().await;
+                }
+            };
+            if wait > usual {
+                let _ = tokio::time::timeout(wait - usual, hours_change).await;
+            }
         }
     }
 

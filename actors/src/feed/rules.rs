@@ -359,6 +359,11 @@ impl FeedRules {
         let mut calm = true;
         for (topic, stream) in &mut self.streams {
             let start = self.outbox.events.len();
+            let open = if topic.channel == Channel::Raw {
+                self.profile.hours.of(topic).is_open(now.venue)
+            } else {
+                open
+            };
             stream.handle_hours(open, now.time, &mut self.outbox.events);
             if stream.went_stale(now.time) {
                 self.pool.replace_carriers(*topic, stream.first_trusted, now.time);

@@ -79,6 +79,7 @@ impl Search {
             state: OrderState::Cancelled,
             filled: Decimal::ZERO,
             fills: Vec::new(),
+            refusal: None,
         })
     }
 }
@@ -126,9 +127,12 @@ impl Desk {
             return;
         }
         self.spawn(async move |desk| {
-            let search = Search::by_venue_id(symbol, id);
+            let is_it = |own: &&Tracked| own.symbol == symbol && own.saved.venue_id.as_ref() == Some(&id);
             for wait in [Duration::ZERO, SECOND_LOOK] {
                 tokio::time::sleep(wait).await;
+                // One of ours is judged by the size that we sent.
+                let own = desk.tracker.borrow().current().find(is_it).map(|own| own.search(desk.rest.now()));
+                let search = own.unwrap_or_else(|| Search::by_venue_id(symbol, id.clone()));
                 if let Ok(Some(report)) = desk.market.look_up(&desk.rest, &search).await {
                     let ended = report.state.is_final();
                     desk.report(report);

@@ -12,6 +12,7 @@ mod matching;
 mod observing;
 mod paper;
 mod requests;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -19,6 +20,7 @@ mod tracked;
 mod tracker;
 mod twins;
 mod types;
+mod unreadable;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -30,6 +32,7 @@ pub(crate) use self::desk::{Desk, EVERY_SYMBOL, Party};
 pub use self::instrument::{Instrument, Ticks};
 pub(crate) use self::requests::Placement;
 pub use self::types::*;
+pub use self::unreadable::UnreadableOrder;
 use crate::connection::News;
 use crate::site::Run;
 use crate::supervisor::attach;

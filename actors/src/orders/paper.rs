@@ -103,6 +103,7 @@ impl Account {
             state: OrderState::Open,
             filled: Decimal::ZERO,
             fills: Vec::new(),
+            refusal: None,
         };
         let resting = Resting { report: report.clone(), instrument: instrument.clone(), size, price };
         let (currency, needed) = resting.needs(self.fee);

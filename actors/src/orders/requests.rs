@@ -155,13 +155,12 @@ impl Desk {
         (call.deadline, request.send_by) = (deadline, Some(deadline));
         call.places_order &= !forced;
         request.is_followed = true;
-        let response =
-            rest.write(request, true, &call, withdrawn.notified()).await.map_err(|error| match error {
-                CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {
-                    CallError::Unknown(error.to_string())
-                }
-                error => error,
-            })?;
+        let response = rest.write_order(request, &call, withdrawn).await.map_err(|error| match error {
+            CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {
+                CallError::Unknown(error.to_string())
+            }
+            error => error,
+        })?;
         // The venue took it, so a reply that we cannot read leaves the outcome unknown.
         venue.read_placed(order, &response).map_err(|error| CallError::Unknown(error.to_string()))
     }
@@ -307,13 +306,12 @@ impl Desk {
         caller: Caller,
         symbol: Option<&'static str>,
     ) -> Result<Vec<Order>, CallError> {
-        Ok(self
-            .market
-            .open_orders(&self.rest_for(caller), symbol)
-            .await?
-            .iter()
-            .map(|report| self.to_order(report))
-            .collect())
+        let rest = self.rest_for(caller);
+        let listed = self.market.open_orders(&rest, symbol).await?;
+        if listed.is_empty() {
+            self.confirm_none_open(&rest, symbol).await?;
+        }
+        Ok(listed.iter().map(|report| self.to_order(report)).collect())
     }
 
     pub async fn balances(&self, caller: Caller) -> Result<Vec<Balance>, CallError> {

@@ -291,8 +291,9 @@ impl Tracked {
         if self.lacks_fills() {
             self.query.by(now + FIRST_RETRY);
         } else if !self.is_final() {
-            (self.state, self.error) = (Some(self.reported_end.unwrap_or(OrderState::Open)), None);
+            self.state = Some(self.reported_end.unwrap_or(OrderState::Open));
             self.confirmed = true;
+            self.error = report.refusal.map(CallError::Rejected);
         }
         if self.is_final() {
             (self.query.due, self.cancel.due) = (None, None);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{CallError, NotSent};
+use crate::error::{CallError, NotSent, Refusal};
 use crate::event::{Event, Side, named};
 use crate::pipeline::ORDER_DEADLINE;
 use crate::topic::intern;
@@ -293,6 +293,8 @@ pub struct Report {
     pub filled: Decimal,
     /// The fills that this report tells of, which need not be all.
     pub fills: Vec<Execution>,
+    /// Why it was rejected, if it was and the venue says.
+    pub refusal: Option<Refusal>,
 }
 
 /// A fill as a venue reports it.
@@ -326,7 +328,7 @@ impl Report {
             state: self.state,
             filled_size: self.filled,
             label: String::new(),
-            error: None,
+            error: self.refusal.clone().map(CallError::Rejected),
         }
     }
 }

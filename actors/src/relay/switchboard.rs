@@ -114,11 +114,15 @@ impl Switchboard {
     }
 
     /// The public topics. A private one's listeners are ended as soon as it breaks.
-    pub fn sample(&mut self, in_hours: bool, now: Time) -> impl Iterator<Item = FeedSample> {
+    pub fn sample(
+        &mut self,
+        in_hours: impl Fn(&Topic) -> bool,
+        now: Time,
+    ) -> impl Iterator<Item = FeedSample> {
         self.circuits.iter_mut().filter(|(_, circuit)| !circuit.private).map(move |(topic, circuit)| {
             let state = match circuit.live {
                 true => FeedState::Live,
-                false if !in_hours => FeedState::Closed,
+                false if !in_hours(topic) => FeedState::Closed,
                 false if circuit.heard.is_none() && now < circuit.down_since + CONNECTS_WITHIN => {
                     FeedState::Connecting
                 }

@@ -294,8 +294,9 @@ impl Actor for Tap {
         ctx.run_interval(TICK, Tap::tick);
         ctx.run_interval(SAMPLE_EVERY, |tap, _| {
             let (venue, now) = (tap.dialer.rest.venue(), tap.dialer.rest.now());
-            let in_hours =
-                tap.dialer.rest.pipeline.setup.profile.stream.hours.is_open(tap.dialer.rest.venue_time());
+            let (hours, time) =
+                (&tap.dialer.rest.pipeline.setup.profile.stream.hours, tap.dialer.rest.venue_time());
+            let in_hours = |topic: &Topic| hours.of(topic).is_open(time);
             let feeds =
                 tap.branches.values_mut().flat_map(|branch| branch.rules.sample(in_hours, now)).collect();
             tap.dialer.reporter.send(Note::Relayed { venue, feeds });

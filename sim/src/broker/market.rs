@@ -2,7 +2,7 @@
 
 use rust_decimal::Decimal;
 
-use super::seoul;
+use super::{seoul, sessions};
 use crate::core::candles::{Candle, Interval, MINUTE};
 use crate::core::exchange::Exchange;
 use crate::core::market::{Market, Side, Symbol};
@@ -24,6 +24,23 @@ pub fn company(symbol: &str) -> (&'static str, i64) {
 
 pub fn is_kosdaq(symbol: &str) -> bool {
     symbol == "086520"
+}
+
+pub fn is_on_nxt(symbol: &str) -> bool {
+    symbol != "035720"
+}
+
+pub fn is_fund(symbol: &str) -> bool {
+    symbol == "069500"
+}
+
+pub fn is_etn(symbol: &str) -> bool {
+    symbol.starts_with('5')
+}
+
+/// The step of an order's price. Funds and ETNs have finer ones than stocks.
+pub fn order_tick(symbol: &str, price: i64) -> i64 {
+    if is_fund(symbol) || is_etn(symbol) { tick(price).min(5) } else { tick(price) }
 }
 
 /// 2 is up, 3 flat and 5 down.
@@ -93,12 +110,23 @@ pub fn bars(exchange: &Exchange, symbol: &str, interval: Interval, until: i64) -
         Interval::Minutes(count) if exchange.rules.candles_named_by_end => count * MINUTE,
         _ => 0,
     };
-    let (symbol, time) =
-        (exchange.market.find(symbol), until.saturating_sub(shift).min(exchange.market.time));
+    let rules = &exchange.rules;
+    let symbol = exchange.market.find(symbol);
+    let time = until.min(exchange.market.time);
     let candles = symbol
         .into_iter()
         .flat_map(move |index| candles(&exchange.market.symbols[index], interval, time, exchange.hours));
-    candles.map(move |candle| Bar::new(candle, candle.start + shift))
+    let by_minute = interval == Interval::Minutes(1);
+    let bar = move |candle: Candle| {
+        if by_minute && sessions::is_closing_auction(rules, candle.start) {
+            let price = candle.close;
+            Bar::new(Candle { open: price, high: price, low: price, ..candle }, candle.start)
+        } else {
+            Bar::new(candle, candle.start + shift)
+        }
+    };
+    let traded = candles.filter(move |candle| !(by_minute && sessions::is_break(rules, candle.start)));
+    traded.map(bar).filter(move |bar| bar.time <= until)
 }
 
 /// A symbol as of its last trade.

@@ -3,6 +3,7 @@
 pub mod auth;
 pub mod market;
 pub mod orders;
+pub mod sessions;
 
 use std::time::Duration;
 
@@ -84,6 +85,24 @@ pub fn is_json(request: &Request) -> bool {
 pub fn widen(mut record: Record, rules: &BrokerRules) -> Record {
     record.extend((0..rules.extra_fields).map(|index| (format!("99{index:03}"), "7".into())));
     record
+}
+
+fn with_odd_rows(mut reply: Reply, rules: &BrokerRules) -> Reply {
+    if rules.odd_rows.is_empty() {
+        return reply;
+    }
+    let Ok(mut body) = serde_json::from_slice::<Record>(reply.body.as_ref()) else { return reply };
+    let rows = body.values_mut().filter_map(Value::as_array_mut).flatten().filter_map(Value::as_object_mut);
+    for row in rows {
+        let texts: Vec<String> = row.values().filter_map(Value::as_str).map(str::to_owned).collect();
+        for (symbol, field, text) in &rules.odd_rows {
+            if row.contains_key(field) && texts.iter().any(|value| value.ends_with(symbol)) {
+                row.insert(field.clone(), text.clone().into());
+            }
+        }
+    }
+    reply.body = Value::from(body).to_string();
+    reply
 }
 
 /// Replies to a subscription, unless that reply is to be lost.
@@ -209,7 +228,7 @@ impl<D: Dialect> Protocol for Broker<D> {
         {
             return Err(Self::throttled(exchange, charge.counter.0));
         }
-        D::answer(exchange, request)
+        D::answer(exchange, request).map(|reply| with_odd_rows(reply, &exchange.rules))
     }
 
     fn backend_timeout(&self) -> Reply {
@@ -288,6 +307,7 @@ impl<D: Dialect> Protocol for Broker<D> {
                 exchange.hub.close(id, 1000, "Bye");
             }
         }
+        sessions::lapse_orders(exchange);
         D::beat(exchange);
     }
 

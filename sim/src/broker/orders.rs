@@ -3,11 +3,13 @@
 use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
-use super::market::{Quote, tick};
+use super::market::{Quote, is_etn, is_fund, order_tick};
+use super::sessions::{self, Session};
 use crate::core::candles::Interval;
 use crate::core::exchange::Exchange;
 use crate::core::market::Side;
 use crate::core::orders::{Event, Lifetime, Order, OrderState, Progress, Terms};
+use crate::core::rules::Environment;
 
 const FIRST_NUMBER: u64 = 4_700;
 
@@ -25,6 +27,8 @@ pub enum Rejection {
     Closed,
     Symbol,
     Kind,
+    /// A type or an instrument that the after-market does not take.
+    NotInAfterMarket,
     Size,
     Tick,
     Band,
@@ -45,22 +49,39 @@ pub struct Ticket<'a> {
     pub lifetime: Lifetime,
     /// The broker's code for the type.
     pub kind: &'static str,
+    /// The one session that takes this type, where the broker has types for each.
+    pub session: Option<Session>,
 }
 
-fn in_hours(exchange: &Exchange) -> Result<(), Rejection> {
-    if exchange.hours.open_at(exchange.now().millis) { Ok(()) } else { Err(Rejection::Closed) }
+/// The session that is open to the account, or `None` if the day has no sessions.
+fn in_hours(exchange: &Exchange, account: usize) -> Result<Option<Session>, Rejection> {
+    let now = exchange.now().millis;
+    let live = exchange.desk.accounts.all[account].environment == Environment::Live;
+    match sessions::at(&exchange.rules, now).filter(|session| live || *session == Session::Regular) {
+        _ if !exchange.hours.open_at(now) => Err(Rejection::Closed),
+        _ if !exchange.rules.sessions => Ok(None),
+        None => Err(Rejection::Closed),
+        open => Ok(open),
+    }
 }
 
 /// Returns the order's number.
 pub fn place(exchange: &mut Exchange, account: usize, ticket: Ticket) -> Result<u64, Rejection> {
-    in_hours(exchange)?;
-    let Ticket { side, size, price, lifetime, kind, .. } = ticket;
-    let index = exchange.market.find(ticket.symbol).ok_or(Rejection::Symbol)?;
+    let Ticket { symbol: code, side, size, price, lifetime, kind, session } = ticket;
+    let is_stock_limit = price.is_some() && !is_fund(code) && !is_etn(code);
+    match in_hours(exchange, account)? {
+        Some(Session::Regular) if session == Some(Session::AfterMarket) => return Err(Rejection::Kind),
+        Some(Session::AfterMarket) if session == Some(Session::Regular) || !is_stock_limit => {
+            return Err(Rejection::NotInAfterMarket);
+        }
+        _ => {}
+    }
+    let index = exchange.market.find(code).ok_or(Rejection::Symbol)?;
     let (lower, upper) = Quote::new(&exchange.market, index, exchange.hours).band();
     match price {
         _ if !(1..=1_000_000_000).contains(&size) => return Err(Rejection::Size),
         Some(price) if !(lower..=upper).contains(&price) => return Err(Rejection::Band),
-        Some(price) if price % tick(price) != 0 => return Err(Rejection::Tick),
+        Some(price) if price % order_tick(code, price) != 0 => return Err(Rejection::Tick),
         _ => {}
     }
     let (price, size) = (price.map(Decimal::from), Some(size.into()));
@@ -80,7 +101,7 @@ pub fn cancel(
     symbol: Option<&str>,
     size: Option<i64>,
 ) -> Result<(u64, i64), Rejection> {
-    in_hours(exchange)?;
+    in_hours(exchange, account)?;
     let (serial, now, symbols) =
         (original.saturating_sub(FIRST_NUMBER), exchange.now(), &exchange.market.symbols);
     let order = (exchange.desk.orders.get(&serial))
@@ -89,7 +110,7 @@ pub fn cancel(
         .ok_or(Rejection::NoSuchOrder)?;
     let (index, left) = (order.terms.symbol, Row::new(exchange, order, &order.now).open);
     match size {
-        _ if left == 0 => return Err(Rejection::NothingLeft),
+        _ if order.now.state != OrderState::Open => return Err(Rejection::NothingLeft),
         Some(size) if size < left => return Err(Rejection::Unsupported),
         Some(size) if size > left && exchange.rules.refuses_oversized_cancels => return Err(Rejection::Size),
         _ => {}
@@ -124,7 +145,12 @@ impl<'a> Row<'a> {
     fn new(exchange: &'a Exchange, order: &Order, progress: &Progress) -> Self {
         let terms = &order.terms;
         let (size, filled) = (whole(terms.size.unwrap_or_default()), whole(progress.filled));
-        let open = if progress.state == OrderState::Open { size - filled } else { 0 };
+        let could_rest = terms.lifetime == Lifetime::UntilCancelled && terms.price.is_some();
+        let shows_remainder = match progress.state {
+            OrderState::Expired => could_rest && exchange.rules.lapsed_orders_stay_listed,
+            state => state == OrderState::Open,
+        };
+        let open = if shows_remainder { size - filled } else { 0 };
         Self {
             number: number(order.serial),
             original: None,
@@ -214,6 +240,11 @@ impl Paging {
         rows.truncate(self.size);
         (rows, next)
     }
+}
+
+/// What cash buys at a margin of 40%.
+pub fn with_margin(cash: i64) -> i64 {
+    cash.saturating_mul(5) / 2
 }
 
 /// Valued at the last price, which also stands for its cost.

@@ -78,6 +78,22 @@ pub struct BrokerRules {
     pub candles_named_by_end: bool,
     /// A cancel for more than is left is refused.
     pub refuses_oversized_cancels: bool,
+    /// Each day has KRX's sessions, on the venue's clock. Regular orders lapse at 15:30. From 16:00 to 20:00 the
+    /// live after-market takes limit orders for stocks, at KIS only as its own types. The closing auction is
+    /// one candle, named 15:30.
+    pub sessions: bool,
+    /// With `sessions`, the close and the after-market's opening come an hour late, as on the college exam's day.
+    pub late_close: bool,
+    /// With `sessions`, an order lapses without a notice, and lists still show what was left of it.
+    pub lapsed_orders_stay_listed: bool,
+    /// Kiwoom: the day's list gives a partly filled order the size that has filled, with nothing left.
+    pub shrinks_filled_orders: bool,
+    /// A symbol, a field and a text. In every list, that symbol's rows have the text in that field.
+    pub odd_rows: Vec<(String, String, String)>,
+    /// Kiwoom: every stock was split on this date, `YYYYMMDD`, into this many shares.
+    pub split: Option<(String, i64)>,
+    /// LS: a chart has today's candles only if its last date is `99999999`.
+    pub today_needs_nines: bool,
 
     /// Subscriptions on a socket. KIS: 41. Kiwoom: 200 symbols. LS: 200.
     pub subscription_cap: usize,

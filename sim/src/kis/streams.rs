@@ -96,6 +96,7 @@ pub fn command(exchange: &mut Exchange, id: SocketId, message: &str) {
         _ => {
             socket.session.notices |= notices;
             let feed = match (channel, caller.paper) {
+                ("H0NXCNT0" | "H0UNCNT0" | "H0NXASP0", _) if !crate::broker::market::is_on_nxt(key) => None,
                 ("H0STCNT0", _) | ("H0NXCNT0" | "H0UNCNT0", false) => Some(Channel::Trades),
                 ("H0STASP0", _) | ("H0NXASP0" | "H0UNASP0", false) => Some(BOOK),
                 _ => None,

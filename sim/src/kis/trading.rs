@@ -6,6 +6,7 @@ use super::{Input, failure, gateway_error, not_on_paper, success, unknown_servic
 use crate::broker::auth::Caller;
 use crate::broker::market::{Quote, company};
 use crate::broker::orders::{self, Holding, Paging, Portfolio, Rejection, Row, Ticket};
+use crate::broker::sessions::{self, Session};
 use crate::broker::{Record, record, seoul};
 use crate::core::exchange::Exchange;
 use crate::core::http::{Answer, Reply, Request};
@@ -137,6 +138,10 @@ fn page(
     success(code, message, body).header("tr_cont", more)
 }
 
+fn session_of(kind: &str) -> Session {
+    if kind.starts_with('4') { Session::AfterMarket } else { Session::Regular }
+}
+
 fn place(exchange: &mut Exchange, caller: &Caller, side: Side, input: &Input) -> Answer {
     input.require("PDNO ORD_DVSN ORD_QTY ORD_UNPR")?;
     let (price, size) =
@@ -144,6 +149,12 @@ fn place(exchange: &mut Exchange, caller: &Caller, side: Side, input: &Input) ->
     let (kind, price, lifetime) = match input.get("ORD_DVSN") {
         "00" => ("00", Some(price), Lifetime::UntilCancelled),
         "01" => ("01", None, Lifetime::UntilCancelled),
+        "02" => ("02", Some(price), Lifetime::UntilCancelled),
+        "22" => ("22", Some(price), Lifetime::UntilCancelled),
+        "27" => ("27", Some(price), Lifetime::UntilCancelled),
+        "41" => ("41", Some(price), Lifetime::UntilCancelled),
+        "42" => ("42", Some(price), Lifetime::Immediate),
+        "43" => ("43", Some(price), Lifetime::AllOrNothing),
         "11" => ("11", Some(price), Lifetime::Immediate),
         "12" => ("12", Some(price), Lifetime::AllOrNothing),
         "13" => ("13", None, Lifetime::Immediate),
@@ -153,7 +164,15 @@ fn place(exchange: &mut Exchange, caller: &Caller, side: Side, input: &Input) ->
     let placed = orders::place(
         exchange,
         caller.account,
-        Ticket { symbol: input.get("PDNO"), side, size, price, lifetime, kind },
+        Ticket {
+            symbol: input.get("PDNO"),
+            side,
+            size,
+            price,
+            lifetime,
+            kind,
+            session: Some(session_of(kind)),
+        },
     );
     outcome(exchange, caller, placed)
 }
@@ -162,7 +181,9 @@ fn cancel(exchange: &mut Exchange, caller: &Caller, input: &Input) -> Answer {
     input
         .require("KRX_FWDG_ORD_ORGNO ORGN_ODNO ORD_DVSN RVSE_CNCL_DVSN_CD ORD_QTY ORD_UNPR QTY_ALL_ORD_YN")?;
     let size = (input.get("QTY_ALL_ORD_YN") != "Y").then(|| input.get("ORD_QTY").parse().unwrap_or(0));
+    let session = sessions::at(&exchange.rules, exchange.now().millis).filter(|_| exchange.rules.sessions);
     let cancelled = match (input.get("RVSE_CNCL_DVSN_CD"), input.get("KRX_FWDG_ORD_ORGNO")) {
+        _ if session.is_some_and(|open| open != session_of(input.get("ORD_DVSN"))) => Err(Rejection::Kind),
         ("02", BRANCH | "") => {
             orders::cancel(exchange, caller.account, input.get("ORGN_ODNO").parse().unwrap_or(0), None, size)
         }
@@ -179,6 +200,7 @@ fn outcome(exchange: &Exchange, caller: &Caller, result: Result<u64, Rejection>)
             Rejection::Closed => ("APBK0918", "장운영시간이 아닙니다.(주문불가)"),
             Rejection::Symbol => ("APBK0656", "해당종목정보가 없습니다."),
             Rejection::Kind | Rejection::Unsupported => ("APBK0963", "주문구분을 확인하세요."),
+            Rejection::NotInAfterMarket => ("APBK3013", "애프터마켓에서 가능한 주문이 아닙니다."),
             Rejection::Tick | Rejection::Band => ("APBK0506", "주문단가를 확인하세요."),
             Rejection::Cash => ("APBK0952", "주문가능금액을 초과 했습니다"),
             Rejection::Size | Rejection::Shares => ("APBK0400", "주문 가능한 수량을 초과했습니다."),

@@ -30,7 +30,9 @@ pub fn order(exchange: &mut Exchange, caller: &Caller, code: &str, body: &Value)
             Rejection::Shares => ("800033", "RC4026", "매도가능수량이 부족합니다"),
             Rejection::NoSuchOrder => ("505005", "RC4032", "원주문번호가 존재하지 않습니다"),
             Rejection::NothingLeft => ("506550", "RC4033", "취소가능수량이 없습니다"),
-            Rejection::Kind | Rejection::Unsupported => ("505006", "RC9000", "제공되지 않는 주문입니다"),
+            Rejection::Kind | Rejection::NotInAfterMarket | Rejection::Unsupported => {
+                ("505006", "RC9000", "제공되지 않는 주문입니다")
+            }
         };
         failure(
             20,
@@ -50,6 +52,8 @@ fn place(exchange: &mut Exchange, caller: &Caller, side: Side, body: &Value) -> 
     let (kind, price, lifetime) = match text(body, "trde_tp") {
         "0" | "00" => ("보통", Some(price), Lifetime::UntilCancelled),
         "3" | "03" => ("시장가", None, Lifetime::UntilCancelled),
+        "5" | "05" => ("조건부지정가", Some(price), Lifetime::UntilCancelled),
+        "28" => ("스톱지정가", Some(price), Lifetime::UntilCancelled),
         "10" => ("보통(IOC)", Some(price), Lifetime::Immediate),
         "13" => ("시장가(IOC)", None, Lifetime::Immediate),
         "20" => ("보통(FOK)", Some(price), Lifetime::AllOrNothing),
@@ -59,7 +63,7 @@ fn place(exchange: &mut Exchange, caller: &Caller, side: Side, body: &Value) -> 
     let number = orders::place(
         exchange,
         caller.account,
-        Ticket { symbol: text(body, "stk_cd"), side, size, price, lifetime, kind },
+        Ticket { symbol: text(body, "stk_cd"), side, size, price, lifetime, kind, session: None },
     )?;
     Ok(record! { "ord_no": format!("{number:07}"), "dmst_stex_tp": "KRX" })
 }
@@ -76,7 +80,7 @@ fn cancel(exchange: &mut Exchange, caller: &Caller, body: &Value) -> Result<Reco
 
 pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, body: &Value, cursor: &str) -> Answer {
     let field = |name| text(body, name);
-    let list = |name: &str, descending, keep: &dyn Fn(&Row) -> bool, describe: fn(&Row) -> Record| {
+    let list = |name: &str, descending, keep: &dyn Fn(&Row) -> bool, describe: &dyn Fn(&Row) -> Record| {
         let rows: Box<dyn Iterator<Item = Row>> = match field("ord_dt") {
             "" => Box::new(orders::today(exchange, caller.account)),
             date => Box::new(
@@ -85,6 +89,9 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, body: &Value, c
         };
         let (rows, next) =
             Paging::new(exchange, cursor, 100, descending).cut(rows.filter(keep), |row| row.number);
+        if rows.is_empty() && code == "kt00007" {
+            return Err(failure(20, "[2000](501724:관련자료가없습니다)"));
+        }
         success(json!({ name: Value::from_iter(rows.iter().map(describe)) }), next)
     };
     let symbol_if = |switch| if field(switch) == "1" { field("stk_cd") } else { "" };
@@ -94,7 +101,7 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, body: &Value, c
             "oso",
             true,
             &|row| row.open > 0 && row.matches(field("trde_tp"), symbol_if("all_stk_tp")),
-            summary,
+            &summary,
         ),
         "ka10076" => {
             let before = field("ord_no").parse().unwrap_or(u64::MAX);
@@ -106,7 +113,7 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, body: &Value, c
                         && row.number < before
                         && row.matches(field("sell_tp"), symbol_if("qry_tp"))
                 },
-                summary,
+                &summary,
             )
         }
         "kt00007" => {
@@ -120,7 +127,11 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, body: &Value, c
                     && row.number >= field("fr_ord_no").parse().unwrap_or(0)
                     && row.matches(field("sell_tp"), field("stk_cd"))
             };
-            list("acnt_ord_cntr_prps_dtl", field("qry_tp") == "2", &keep, detail)
+            let describe = |row: &Row| match exchange.rules.shrinks_filled_orders && row.filled > 0 {
+                true => detail(&Row { size: row.filled, open: 0, ..*row }),
+                false => detail(row),
+            };
+            list("acnt_ord_cntr_prps_dtl", field("qry_tp") == "2", &keep, &describe)
         }
         "kt00018" => {
             let Portfolio { holdings, stock_value, total, .. } = Portfolio::new(exchange, caller.account);
@@ -142,10 +153,11 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, body: &Value, c
         }
         "kt00001" => {
             let Portfolio { cash, free_cash, .. } = Portfolio::new(exchange, caller.account);
-            success(
-                record! { "entr": wide(cash), "ord_alow_amt": wide(free_cash), "pymn_alow_amt": wide(free_cash) },
-                None,
-            )
+            let reply = record! {
+                "entr": wide(cash), "d2_entra": wide(cash), "ord_alow_amt": wide(orders::with_margin(free_cash)),
+                "100stk_ord_alow_amt": wide(free_cash), "pymn_alow_amt": wide(free_cash),
+            };
+            success(reply, None)
         }
         _ => success(record! { "acctNo": exchange.desk.accounts.all[caller.account].number }, None),
     }

@@ -47,8 +47,13 @@ pub fn answer(exchange: &Exchange, code: &str, body: &Value, cursor: &str) -> An
         _ => {
             let until = from_seoul(text(body, "base_dt"), "000000").ok_or_else(malformed)?;
             chart("stk_dt_pole_chart_qry", Interval::SeoulDay, until, 600, &|bar| {
+                // Prices are adjusted only for splits up to the date that was asked for.
+                let split =
+                    exchange.rules.split.as_ref().filter(|(date, _)| text(body, "base_dt") < date.as_str());
+                let price = |adjusted: i64| adjusted.saturating_mul(split.map_or(1, |(_, shares)| *shares));
                 record! {
-                    "dt": bar.date(), "open_pric": bar.open, "high_pric": bar.high, "low_pric": bar.low, "cur_prc": bar.close,
+                    "dt": bar.date(), "open_pric": price(bar.open), "high_pric": price(bar.high),
+                    "low_pric": price(bar.low), "cur_prc": price(bar.close),
                     "trde_qty": bar.volume, "trde_prica": bar.value / 1_000_000,
                 }
             })

@@ -1,8 +1,8 @@
-//! Orders and account inquiries. On paper every message says so.
+//! Orders and account inquiries. On paper, orders and `CSPAQ12200` say so.
 
 use serde_json::{Value, json};
 
-use super::{plain, respond};
+use super::{plain, prefixed, respond};
 use crate::broker::auth::Caller;
 use crate::broker::orders::{self, Holding, Paging, Portfolio, Rejection, Row, Ticket};
 use crate::broker::{seoul, text};
@@ -17,8 +17,10 @@ fn message(caller: &Caller, text: &str) -> String {
 
 pub fn order(exchange: &mut Exchange, caller: &Caller, code: &str, input: &Value) -> Answer {
     let (given, original) = (text(input, "IsuNo"), input["OrgOrdNo"].as_u64().unwrap_or(0));
+    // Live, a code without its letter is taken for a stock's.
+    let issue = if !caller.paper && plain(given) == given { format!("A{given}") } else { given.to_owned() };
     let outcome = match code {
-        _ if caller.paper && plain(given) == given => Err(Rejection::Symbol),
+        _ if issue != prefixed(plain(given)) => Err(Rejection::Symbol),
         "CSPAT00601" => place(exchange, caller, input),
         "CSPAT00801" => {
             let size = input["OrdQty"].as_i64();
@@ -35,7 +37,7 @@ pub fn order(exchange: &mut Exchange, caller: &Caller, code: &str, input: &Value
         Ok(_) => ("00039", "매도 주문이 완료되었습니다."),
         Err(Rejection::Closed) => ("01458", "장종료 상태입니다."),
         Err(Rejection::Symbol) => ("01402", "종목번호를 확인하세요."),
-        Err(Rejection::Kind) => ("01401", "주문조건을 확인하세요."),
+        Err(Rejection::Kind | Rejection::NotInAfterMarket) => ("01401", "주문조건을 확인하세요."),
         Err(Rejection::Size) => ("01404", "주문수량을 확인하세요."),
         Err(Rejection::Tick) => ("01403", "호가단위를 확인하세요."),
         Err(Rejection::Band) => ("01427", "상/하한가를 확인하세요."),
@@ -52,7 +54,7 @@ pub fn order(exchange: &mut Exchange, caller: &Caller, code: &str, input: &Value
         echo["OrdPrc"] = format!("{price:.2}").into();
     }
     let receipt = json!({
-        "RecCnt": 1, "OrdNo": outcome.unwrap_or(0), "PrntOrdNo": original, "ShtnIsuNo": format!("A{}", plain(given)),
+        "RecCnt": 1, "OrdNo": outcome.unwrap_or(0), "PrntOrdNo": original, "ShtnIsuNo": prefixed(plain(given)),
         "OrdTime": seoul(exchange.now().millis, "%H%M%S%3f"),
     });
     let body = json!({ format!("{code}OutBlock1"): echo, format!("{code}OutBlock2"): receipt });
@@ -69,6 +71,7 @@ fn place(exchange: &mut Exchange, caller: &Caller, input: &Value) -> Result<u64,
     let (kind, price) = match text(input, "OrdprcPtnCode") {
         "00" => ("00", Some(limit)),
         "03" => ("03", None),
+        "05" => ("05", Some(limit)),
         _ => return Err(Rejection::Kind),
     };
     let lifetime = match text(input, "OrdCndiTpCode") {
@@ -78,11 +81,15 @@ fn place(exchange: &mut Exchange, caller: &Caller, input: &Value) -> Result<u64,
         _ => return Err(Rejection::Kind),
     };
     let (symbol, size) = (plain(text(input, "IsuNo")), input["OrdQty"].as_i64().unwrap_or(0));
-    orders::place(exchange, caller.account, Ticket { symbol, side, size, price, lifetime, kind })
+    orders::place(
+        exchange,
+        caller.account,
+        Ticket { symbol, side, size, price, lifetime, kind, session: None },
+    )
 }
 
 pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, input: &Value, continued: bool) -> Answer {
-    let (field, done) = (|name| text(input, name).trim(), message(caller, "조회가 완료되었습니다."));
+    let (field, done) = (|name| text(input, name).trim(), "조회가 완료되었습니다.");
     let cursor = |name| if continued { field(name) } else { "" };
     if code == "t0425" {
         let rows = orders::today(exchange, caller.account)
@@ -101,7 +108,7 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, input: &Value, 
         });
         let body =
             json!({ "t0425OutBlock": head, "t0425OutBlock1": Value::from_iter(rows.iter().map(describe)) });
-        return respond(if rows.is_empty() { json!({}) } else { body }, "00000", &done, next);
+        return respond(if rows.is_empty() { json!({}) } else { body }, "00000", done, next);
     }
     let Portfolio { holdings, cash, free_cash, stock_value, total } =
         Portfolio::new(exchange, caller.account);
@@ -110,11 +117,11 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, input: &Value, 
         let body = json!({
             "CSPAQ12200OutBlock1": { "RecCnt": 1, "AcntNo": number },
             "CSPAQ12200OutBlock2": {
-                "RecCnt": 1, "Dps": cash, "D1Dps": cash, "D2Dps": cash, "MnyOrdAbleAmt": free_cash,
-                "MnyoutAbleAmt": free_cash, "DpsastTotamt": total,
+                "RecCnt": 1, "Dps": cash, "D1Dps": cash, "D2Dps": cash, "MnyOrdAbleAmt": orders::with_margin(free_cash),
+                "MgnRat100pctOrdAbleAmt": free_cash, "MnyoutAbleAmt": free_cash, "DpsastTotamt": total,
             },
         });
-        return respond(body, "00136", &done, None);
+        return respond(body, "00136", &message(caller, done), None);
     }
     let from = exchange.market.find(cursor("cts_expcode")).map(|index| index as u64);
     let paging = Paging { from, ..Paging::new(exchange, "", 50, false) };
@@ -129,7 +136,7 @@ pub fn inquire(exchange: &Exchange, caller: &Caller, code: &str, input: &Value, 
         "sunamt": total, "sunamt1": cash, "mamt": stock_value, "tappamt": stock_value, "tdtsunik": 0, "dtsunik": 0,
         "cts_expcode": next.map_or("", |index| &exchange.market.symbols[index as usize].name),
     });
-    respond(json!({ "t0424OutBlock": head, "t0424OutBlock1": Value::from_iter(rows) }), "00000", &done, next)
+    respond(json!({ "t0424OutBlock": head, "t0424OutBlock1": Value::from_iter(rows) }), "00000", done, next)
 }
 
 /// Any day's orders. It pages by the header alone.
@@ -142,7 +149,7 @@ pub fn history(exchange: &Exchange, caller: &Caller, input: &Value, cursor: &str
     let rows = rows.iter().map(|row| {
         json!({
             "OrdDt": seoul(row.time, "%Y%m%d"), "OrdNo": row.number, "OrgOrdNo": row.original.unwrap_or(0),
-            "IsuNo": format!("A{}", row.symbol), "BnsTpCode": row.side_code().to_string(),
+            "IsuNo": prefixed(row.symbol), "BnsTpCode": row.side_code().to_string(),
             "MrcTpCode": if row.original.is_some() { "2" } else { "0" }, "MrcAbleQty": row.open, "OrdQty": row.size,
             "OrdPrc": format!("{}.00", row.price), "ExecQty": row.filled, "AllExecQty": row.filled,
             "ExecPrc": format!("{}.00", row.average()), "OrdprcPtnCode": row.kind, "OrdTime": seoul(row.time, "%H%M%S%3f"),
@@ -153,7 +160,7 @@ pub fn history(exchange: &Exchange, caller: &Caller, input: &Value, cursor: &str
     } else {
         ("00136", "조회가 완료되었습니다.")
     };
-    respond(json!({ "CSPAQ13700OutBlock3": Value::from_iter(rows) }), code, &message(caller, words), next)
+    respond(json!({ "CSPAQ13700OutBlock3": Value::from_iter(rows) }), code, words, next)
 }
 
 fn describe(row: &Row) -> Value {
@@ -167,6 +174,6 @@ fn describe(row: &Row) -> Value {
         "ordno": row.number, "orgordno": row.original.unwrap_or(0), "expcode": row.symbol, "medosu": row.side_word(),
         "qty": row.size, "price": row.price, "cheqty": row.filled, "cheprice": row.average(), "ordrem": row.open,
         "cfmqty": if row.original.is_some() { row.size } else { 0 }, "status": status,
-        "ordtime": seoul(row.time, "%H%M%S%2f"), "hogagb": row.kind,
+        "ordtime": seoul(row.time, "%H%M%S%2f"), "hogagb": row.kind, "exchname": "KRX",
     })
 }

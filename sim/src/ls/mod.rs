@@ -77,7 +77,12 @@ fn respond(mut body: Value, code: &str, message: &str, next: Option<u64>) -> Ans
 
 /// A symbol without the prefix that orders give it.
 fn plain(symbol: &str) -> &str {
-    symbol.strip_prefix('A').filter(|code| code.len() == 6).unwrap_or(symbol)
+    symbol.strip_prefix(['A', 'Q']).filter(|code| code.len() == 6).unwrap_or(symbol)
+}
+
+/// A symbol with that prefix.
+fn prefixed(symbol: &str) -> String {
+    format!("{}{symbol}", if broker::market::is_etn(symbol) { 'Q' } else { 'A' })
 }
 
 fn isin(symbol: &str) -> String {

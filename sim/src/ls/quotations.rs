@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{isin, malformed, respond};
-use crate::broker::market::{Bar, Quote, bars, company, is_kosdaq, minutes};
+use crate::broker::market::{Bar, Quote, bars, company, is_etn, is_fund, is_kosdaq, minutes};
 use crate::broker::{from_seoul, seoul, text};
 use crate::core::candles::Interval;
 use crate::core::exchange::Exchange;
@@ -32,7 +32,8 @@ pub fn answer(exchange: &Exchange, code: &str, input: &Value, continued: bool) -
             let market = |symbol: &str| if is_kosdaq(symbol) { "2" } else { "1" };
             let symbols = exchange.market.symbols.iter().map(|symbol| &symbol.name);
             let rows = symbols.filter(|symbol| ["0", market(symbol)].contains(&text(input, "gubun"))).map(|symbol| {
-                json!({ "shcode": symbol, "hname": company(symbol).0, "expcode": isin(symbol), "gubun": market(symbol), "etfgubun": "0" })
+                let kind = if is_fund(symbol) { "1" } else if is_etn(symbol) { "2" } else { "0" };
+                json!({ "shcode": symbol, "hname": company(symbol).0, "expcode": isin(symbol), "gubun": market(symbol), "etfgubun": kind })
             });
             ("", Some(rows.collect()))
         }
@@ -59,7 +60,12 @@ fn chart(exchange: &Exchange, code: &str, interval: Interval, input: &Value, con
     let (field, daily) = (|name| text(input, name).trim(), interval == Interval::SeoulDay);
     let cursor =
         from_seoul(field("cts_date"), if daily { "000000" } else { field("cts_time") }).filter(|_| continued);
-    let until = cursor.or(from_seoul(field("edate"), "235959")).unwrap_or(i64::MAX);
+    let mut last = from_seoul(field("edate"), "235959");
+    if exchange.rules.today_needs_nines {
+        let midnight = Interval::SeoulDay.start_of(Interval::SeoulDay.period_at(exchange.now().millis));
+        last = last.map(|last| last.min(midnight - 1));
+    }
+    let until = cursor.or(last).unwrap_or(i64::MAX);
     let since = from_seoul(field("sdate"), "000000").unwrap_or(0);
     let size = input["qrycnt"].as_u64().unwrap_or(0).clamp(1, 500) as usize;
     let mut bars = bars(exchange, field("shcode"), interval, until).take_while(|bar| bar.time >= since);

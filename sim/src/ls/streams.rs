@@ -107,7 +107,7 @@ pub fn notice(exchange: &Exchange, socket: &Socket, notice: &Notice, step: Step)
     };
     let outcome = |kind: u8, (number, price, size): (u64, i64, i64), cancelled: i64| {
         record! {
-            "ordxctptncode": kind, "shtnIsuno": format!("A{}", row.symbol), "Isuno": isin(row.symbol), "ordprc": row.price,
+            "ordxctptncode": kind, "shtnIsuno": super::prefixed(row.symbol), "Isuno": isin(row.symbol), "ordprc": row.price,
             "execno": number, "execqty": size, "execprc": price, "exectime": time, "ordavrexecprc": row.average(),
             "unercqty": row.open, "mdfycnfqty": 0, "canccnfqty": cancelled, "rjtqty": 0, "orgordunercqty": 0,
         }
@@ -115,7 +115,7 @@ pub fn notice(exchange: &Exchange, socket: &Socket, notice: &Notice, step: Step)
     let (code, fields) = match step {
         Step::Accepted | Step::CancelAccepted => {
             let fields = record! {
-                "ordchegb": if step == Step::Accepted { "01" } else { "03" }, "shtcode": format!("A{}", row.symbol),
+                "ordchegb": if step == Step::Accepted { "01" } else { "03" }, "shtcode": super::prefixed(row.symbol),
                 "expcode": isin(row.symbol), "ordprice": row.price, "ordtm": time,
             };
             ("SC0", fields)

@@ -23,9 +23,9 @@ fn open_orders_hold_cash_and_holdings_come_in_pages() {
     for (reply, place, expected) in [
         (kis.call(open, "TTTC0084R", Value::Null), "/output/0/psbl_qty", 10),
         (kiwoom.call("acnt", "ka10075", all.clone()), "/oso/0/oso_qty", 10),
-        (kiwoom.call("acnt", "kt00001", all.clone()), "/ord_alow_amt", free_cash),
+        (kiwoom.call("acnt", "kt00001", all.clone()), "/100stk_ord_alow_amt", free_cash),
         (kiwoom.call("acnt", "kt00018", all), "/acnt_evlt_remn_indv_tot/3/rmnd_qty", 100_000),
-        (ls.call("accno", "CSPAQ12200", json!({})), "/CSPAQ12200OutBlock2/MnyOrdAbleAmt", free_cash),
+        (ls.call("accno", "CSPAQ12200", json!({})), "/CSPAQ12200OutBlock2/MgnRat100pctOrdAbleAmt", free_cash),
     ] {
         assert_eq!(reply.json.pointer(place).map(number), Some(expected), "{reply:?}");
     }

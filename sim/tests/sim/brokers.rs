@@ -97,7 +97,7 @@ fn kiwoom_repeats_its_token_and_ls_kills_the_old_one() {
 fn paper_keys_show_themselves() {
     let sim = friday();
     let says_paper =
-        |keys| Client::new(&sim, Ls, keys).call("accno", "t0424", json!({})).text.contains("모의투자");
+        |keys| Client::new(&sim, Ls, keys).call("accno", "CSPAQ12200", json!({})).text.contains("모의투자");
     assert_eq!((says_paper(LIVE), says_paper(PAPER)), (false, true));
     assert_eq!(Client::new(&sim, Kis, PAPER).buy().unwrap().json["msg_cd"], "EGW02004");
     sim.set_rules(Ls, |rules| rules.address = Some(Environment::Paper));

@@ -128,6 +128,7 @@ impl BinanceOrder {
             state: state(&self.status),
             filled: self.executed_qty.0.normalize(),
             fills: self.fills.into_iter().map(|fill| fill.execution(self.transact_time)).collect(),
+            refusal: None,
         }
     }
 }

@@ -133,6 +133,7 @@ impl ExecutionReport {
             state: state(&self.status),
             filled: self.filled.0.normalize(),
             fills: if self.happened == "TRADE" { vec![fill] } else { Vec::new() },
+            refusal: None,
         })
     }
 }

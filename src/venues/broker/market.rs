@@ -17,14 +17,22 @@ use parking_lot::Mutex;
 use rust_decimal::Decimal;
 use serde_json::Value;
 
-use super::{Broker, Dialect, Enough, Fields, Print, Seoul, pages};
+use super::{Broker, Dialect, Enough, Fields, Print, Seoul, pages, warn_unreadable};
 use crate::venues::stamp::Stamp;
 
 /// The steps of a stock's price in won, each with the price from which it applies.
 const STOCK_TICKS: [(i64, i64); 7] =
     [(500_000, 1000), (200_000, 500), (50_000, 100), (20_000, 50), (5000, 10), (2000, 5), (0, 1)];
-/// Funds and notes trade in finer steps, and their codes look like any other.
-pub(super) const FINEST_TICKS: [(i64, i64); 2] = [(2000, 5), (0, 1)];
+/// Funds and ETNs trade in finer steps.
+const FUND_TICKS: [(i64, i64); 2] = [(2000, 5), (0, 1)];
+pub(super) const WHOLE_WON: [(i64, i64); 1] = [(0, 1)];
+
+/// A symbol in a broker's list.
+pub(in crate::venues) struct Listed {
+    pub symbol: &'static str,
+    /// Whether it is a fund or an ETN.
+    pub has_fund_ticks: bool,
+}
 
 pub(super) fn instrument(symbol: &'static str, ticks: &[(i64, i64)]) -> Instrument {
     Instrument {
@@ -51,9 +59,14 @@ pub(in crate::venues) struct Day {
 
 impl Day {
     /// `figures` are the last, open, high and low price and the volume. An unknown symbol has no price.
+    /// A day without trades has zeros for the other three, and is given as flat at the last price.
     pub fn new([last, open, high, low, volume]: [Option<Decimal>; 5]) -> Option<Day> {
-        let [open, high, low] = [open, high, low].map(Option::unwrap_or_default);
-        Some(Day { last: last.filter(|last| !last.is_zero())?, open, high, low, volume: volume? })
+        Some(Day::around(last.filter(|last| !last.is_zero())?, [open, high, low], volume?))
+    }
+
+    pub(super) fn around(last: Decimal, others: [Option<Decimal>; 3], volume: Decimal) -> Day {
+        let [open, high, low] = others.map(|price| price.filter(|price| !price.is_zero()).unwrap_or(last));
+        Day { last, open, high, low, volume }
     }
 
     pub fn read(row: &Value, names: [&str; 5]) -> Option<Day> {
@@ -106,6 +119,14 @@ impl Bar {
     pub fn read(row: &Value, date: &str, clock: Option<&str>, names: [&str; 5]) -> Option<Bar> {
         let start = Seoul::parse(&format!("{date}{}", clock.unwrap_or("090000")))?.0;
         Some(Bar { start, figures: Day::read(row, names)? })
+    }
+
+    pub fn has_one_price(&self) -> bool {
+        self.figures.high == self.figures.low
+    }
+
+    pub fn start(&self) -> Seoul {
+        Seoul(self.start)
     }
 
     pub fn earlier_by(self, seconds: i64) -> Bar {
@@ -218,7 +239,10 @@ impl<D: Dialect> MarketData for Broker<D> {
 
     fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError> {
         let symbols = self.0.dialect.read_symbols(&response.json()?);
-        let instruments = symbols.into_iter().map(|symbol| instrument(symbol, &STOCK_TICKS)).collect();
+        let with_ticks = |Listed { symbol, has_fund_ticks }| {
+            if has_fund_ticks { instrument(symbol, &FUND_TICKS) } else { instrument(symbol, &STOCK_TICKS) }
+        };
+        let instruments = symbols.into_iter().map(with_ticks).collect();
         Ok(Catalog { instruments, limits: Vec::new() })
     }
 
@@ -284,12 +308,18 @@ impl<D: Dialect> MarketData for Broker<D> {
             return Err(NotSent::Invalid(format!("{} has candles of 1m and 1d only", rest.venue())).into());
         }
         let last = Seoul(interval.floor(Seoul(end).plus(-1).0));
-        let Some(request) = self.0.dialect.chart_request(symbol, interval, last, count) else {
+        let Some(request) = self.0.dialect.chart_request(symbol, interval, last, Seoul(rest.venue_time()))
+        else {
             return Ok(Vec::new());
         };
         let mut bars = BTreeMap::new();
         let page = |body: &Value| {
-            let page = D::read_chart(body, interval)?.into_iter().filter(|bar| bar.start < end);
+            let page = D::read_chart(body, interval);
+            if page.iter().any(Option::is_none) {
+                warn_unreadable(rest.venue(), "candles", symbol);
+                page.iter().find(|bar| bar.is_some())?;
+            }
+            let page = page.into_iter().flatten().filter(|bar| bar.start < end);
             bars.extend(page.map(|bar| (bar.start, bar.figures)));
             Some(Enough(bars.len() >= count))
         };

@@ -1,21 +1,26 @@
 //! What the Korean stock brokers have in common. A [`Dialect`] supplies one broker's words for it.
 
+mod balances;
 mod fields;
 #[cfg(feature = "gateway")]
 pub(super) mod gateway;
 #[cfg(feature = "gateway")]
 mod guests;
+mod lists;
 mod market;
 mod notices;
 mod orders;
 mod raw;
 mod refusals;
+mod rows;
 mod seoul;
+mod sessions;
 mod socket;
 mod streamed;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -25,19 +30,22 @@ use moorline_actors::venue::{
 };
 use moorline_actors::{Balance, CallError, Interval, NotSent, Refusal, Request, Response};
 use parking_lot::Mutex;
-use rust_decimal::Decimal;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+pub(super) use self::balances::{cash, holding};
 pub(super) use self::fields::{Fields, magnitude};
+pub(super) use self::lists::Listing;
 use self::market::Tallies;
-pub(super) use self::market::{Bar, Day, Ladder};
+pub(super) use self::market::{Bar, Day, Ladder, Listed};
 pub(super) use self::notices::{Notice, Step};
-pub(super) use self::orders::{Listing, Row, Ticket, side_from_code};
+pub(super) use self::orders::{Ticket, side_from_code};
 pub(super) use self::raw::{Codes, Piece, parts};
 use self::refusals::NoticeRefusals;
+pub(super) use self::rows::Row;
 pub(super) use self::seoul::Seoul;
+pub(super) use self::sessions::is_after_market;
 use self::socket::Socket;
 pub(super) use self::socket::{Feed, Heard, Wording};
 pub(super) use self::streamed::Print;
@@ -74,6 +82,10 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
     const LIMITS_BY_KEY: bool = false;
     /// What stands before an ETN's code in its symbol.
     const ETN_PREFIX: &'static str = "";
+    /// The codes with which the broker refuses to list nothing.
+    const EMPTY_LIST: &'static [&'static str] = &[];
+    /// Whether the day's list may give a partly filled order the size that has filled.
+    const SHRINKS_ROWS: bool = false;
 
     type Wording: Wording + 'static;
 
@@ -117,7 +129,7 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
         None
     }
 
-    fn read_symbols(&self, _body: &Value) -> Vec<&'static str> {
+    fn read_symbols(&self, _body: &Value) -> Vec<Listed> {
         Vec::new()
     }
 
@@ -132,18 +144,30 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
 
     fn read_book(body: &Value) -> Option<Ladder>;
 
-    /// Asks for `count` minutes or days, up to the one that holds `last`.
-    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, count: usize) -> Option<Request>;
+    /// Asks for minutes or days, so that its pages reach back from the one that holds `last`.
+    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, now: Seoul) -> Option<Request>;
 
-    fn read_chart(body: &Value, interval: Interval) -> Option<Vec<Bar>>;
+    /// A row that holds no price is `None`.
+    fn read_chart(body: &Value, interval: Interval) -> Vec<Option<Bar>>;
 
+    /// An order for the regular session.
     fn order_request(&self, ticket: &Ticket) -> Request;
+
+    /// The same order for the session that is open at the broker's time `now`.
+    fn for_session(&self, request: Request, _now: Seoul) -> Request {
+        request
+    }
+
+    /// The same order for the other session, if it was refused for naming the wrong one.
+    fn for_other_session(&self, _request: &Request, _refusal: &Refusal) -> Option<Request> {
+        None
+    }
 
     /// What a raw call would order, if it is one plain order.
     fn read_ticket(request: &Request) -> Option<Ticket>;
 
-    /// The number in the reply to an order, and the branch that has it.
-    fn read_receipt(body: &Value) -> Option<(u64, String)>;
+    /// The number in the reply to an order, and whatever else of it a cancel needs.
+    fn read_receipt(body: &Value) -> Row;
 
     fn cancel_request(&self, row: &Row) -> Request;
 
@@ -151,7 +175,7 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
     fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Request;
 
     /// Leaves out the rows that stand for cancels.
-    fn read_orders(body: &Value) -> Option<Vec<Row>>;
+    fn read_orders(body: &Value) -> Vec<Row>;
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError>;
 }
@@ -165,6 +189,10 @@ struct Shared<D> {
     tallies: Tallies,
     /// What a cancel must say of the open orders that we have seen, by number.
     open: Mutex<HashMap<u64, Row>>,
+    /// Whether a list of open orders has ever had a row that could not be read.
+    has_seen_unreadable: AtomicBool,
+    /// False if `hours` says that the market never closes, as the simulator's does not.
+    has_sessions: bool,
 }
 
 impl<D: Dialect> Broker<D> {
@@ -174,6 +202,8 @@ impl<D: Dialect> Broker<D> {
             subscription_cap: profile.stream.subscription_cap,
             tallies: Tallies::default(),
             open: Mutex::default(),
+            has_seen_unreadable: AtomicBool::new(false),
+            has_sessions: !profile.stream.hours.is_always(),
         }))))
     }
 }
@@ -287,11 +317,16 @@ pub(super) async fn pages<D: Dialect>(
     mut each: impl FnMut(&Value) -> Option<Enough>,
 ) -> Result<(), CallError> {
     for _ in 0..MOST_PAGES {
-        let response = rest.send(request.clone()).await?;
+        let response = match rest.send(request.clone()).await {
+            Err(CallError::Rejected(refusal)) if D::EMPTY_LIST.contains(&refusal.code.as_str()) => {
+                return Ok(());
+            }
+            reply => reply?,
+        };
         let body: Value = response.json()?;
         // An empty list is left out, so only the result code tells one from another server's JSON.
         D::classify(response.status(), &body).ok_or_else(|| bad_reply("it holds no result code"))?;
-        let Enough(enough) = each(&body).ok_or_else(|| bad_reply("a row lacks a field that we need"))?;
+        let Enough(enough) = each(&body).ok_or_else(|| bad_reply("none of its rows can be read"))?;
         match D::next_page(&request, &response, &body).filter(|_| !enough) {
             Some(next) if next == request => break,
             Some(next) => request = next,
@@ -311,10 +346,15 @@ pub(super) fn refusal(status: u16, code: &str, message: &str) -> Refusal {
 pub(super) const THROTTLED: Verdict =
     Verdict::Throttled(Throttle { reach: Reach::Group, wait: None, ban: false });
 
-/// A holding or the cash, unless there is none of it.
-pub(super) fn balance(currency: &str, total: Decimal, free: Decimal) -> Option<Balance> {
-    let locked = total.saturating_sub(free).max(Decimal::ZERO);
-    (!(free.is_zero() && locked.is_zero())).then(|| Balance { currency: currency.into(), free, locked })
+/// `row` says as much as is known of which row it is.
+fn warn_unreadable(venue: &str, list: &str, row: &str) {
+    tracing::warn!(
+        event = "row_unreadable",
+        venue,
+        list,
+        row,
+        "a row cannot be read in full; the other rows are used"
+    );
 }
 
 /// The request's own body, or else its parameters as an object of strings.

@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use moorline_actors::OrderState;
-use moorline_actors::venue::{Item, intern};
+use moorline_actors::venue::{Item, Report, intern};
 use rust_decimal::Decimal;
 
-use super::orders::order_id;
+use super::orders::{exchange_refusal, order_id};
 use super::{Seoul, Ticket};
 
 /// Past this many orders, those with the lowest numbers are forgotten.
@@ -39,8 +39,10 @@ pub(in crate::venues) enum Step {
     Cancelled {
         size: Decimal,
     },
-    /// The exchange has refused a new order that the broker had taken.
-    Rejected,
+    /// The exchange has refused a new order that the broker had taken. The reason may be empty.
+    Rejected {
+        reason: String,
+    },
     /// Something else, which the broker's list will show.
     Other,
 }
@@ -85,17 +87,20 @@ impl Stories {
         let mut cancelled = Decimal::ZERO;
         match &step {
             Step::Accepted => story.whole = story.whole.as_ref().map(|_| ticket.clone()),
+            // A zero stands for a figure that is missing, and the list will have it.
+            Step::Filled { size, price, .. } if size.is_zero() || price.is_zero() => story.whole = None,
             Step::Filled { size, price, mark } if story.fills.insert((mark.clone(), *size, *price)) => {
                 story.filled = story.filled.saturating_add(*size);
                 story.value = story.value.saturating_add(size.saturating_mul(*price));
             }
             Step::Cancelled { size } => cancelled = *size,
-            Step::Rejected if story.fills.is_empty() => {
+            Step::Rejected { reason } if story.fills.is_empty() => {
                 let report =
                     ticket.report(order_id(number, width), OrderState::Rejected, Decimal::ZERO, None, time);
-                return out.push(Item::Report(Box::new(report)));
+                let refusal = Some(exchange_refusal(reason));
+                return out.push(Item::Report(Box::new(Report { refusal, ..report })));
             }
-            Step::Filled { .. } | Step::Rejected | Step::Other => story.whole = None,
+            Step::Filled { .. } | Step::Rejected { .. } | Step::Other => story.whole = None,
         }
         let (id, cancels) = (order_id(number, width), matches!(step, Step::Cancelled { .. }));
         let terms = story.whole.as_ref().unwrap_or(&ticket);
@@ -145,6 +150,14 @@ mod tests {
         tell(&mut stories, Step::Accepted, 7);
         tell(&mut stories, Step::Cancelled { size: 3.into() }, 7);
         assert_eq!(tell(&mut stories, fill(7, 100), 7), []);
+    }
+
+    #[test]
+    fn a_fill_without_a_price_is_left_to_the_list() {
+        let mut stories = Stories::default();
+        tell(&mut stories, Step::Accepted, 7);
+        tell(&mut stories, fill(2, 100), 7);
+        assert_eq!(tell(&mut stories, fill(8, 0), 7), []);
     }
 
     #[test]

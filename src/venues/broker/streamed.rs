@@ -38,8 +38,7 @@ impl<'a> Print<'a> {
 
     /// Only a ticker needs the rest.
     pub fn day(&self) -> Day {
-        let [open, high, low] = [1, 2, 3].map(|index| magnitude(self.day[index]).unwrap_or_default());
-        Day { last: self.price, open, high, low, volume: self.volume }
+        Day::around(self.price, [1, 2, 3].map(|index| magnitude(self.day[index])), self.volume)
     }
 }
 

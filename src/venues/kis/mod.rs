@@ -2,6 +2,7 @@
 
 #[cfg(feature = "gateway")]
 mod gateway;
+mod order_types;
 mod raw;
 mod stream;
 
@@ -10,20 +11,19 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use moorline_actors::venue::{BadKey, KeySettings, Purpose, Reach, Rest, Throttle, Verdict, Wire};
-use moorline_actors::{Balance, CallError, Interval, NotSent, Request, Response, Side};
+use moorline_actors::{Balance, CallError, Interval, NotSent, Refusal, Request, Response, Side};
+use rust_decimal::Decimal;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use self::stream::KisWording;
 use super::broker::{
-    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance,
-    flat_body, pages, refusal, side_from_code,
+    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, cash,
+    flat_body, holding, is_after_market, pages, plain, refusal, side_from_code,
 };
-use super::json::bad_reply;
 
 const JSON: &str = "application/json; charset=utf-8";
 const ORDER_PATH: &str = "/uapi/domestic-stock/v1/trading/order-cash";
-const ORDER_KINDS: [&str; 4] = ["00", "01", "11", "12"];
 /// KIS issues one token a minute.
 const TOKEN_PAUSE: Throttle =
     Throttle { reach: Reach::Unit("token"), wait: Some(Duration::from_secs(61)), ban: false };
@@ -35,6 +35,38 @@ pub(super) struct Kis {
 fn quotation(name: &str, code: &str, symbol: &str) -> Request {
     (Request::get(&format!("/uapi/domestic-stock/v1/quotations/{name}")).header("tr_id", code))
         .params_from([("FID_COND_MRKT_DIV_CODE", "J"), ("FID_INPUT_ISCD", symbol)])
+}
+
+fn amends(row: &Value) -> bool {
+    row.whole("orgn_odno") > Some(0)
+}
+
+fn order_row(row: &Value) -> Row {
+    let size = row.figure("ord_qty");
+    let filled = row.figure_or_zero("tot_ccld_qty");
+    let by_average = || Some(row.figure("avg_prvs")?.saturating_mul(filled?));
+    let rejected = row.figure("rjct_qty").unwrap_or_default();
+    let cancelled = row.figure("cncl_cfrm_qty").or(row.figure("cnc_cfrm_qty")).unwrap_or_default();
+    let withdrawn = rejected.saturating_add(cancelled);
+    let accounted_for = withdrawn.saturating_add(filled.unwrap_or_default());
+    let has_ended = !withdrawn.is_zero() && size == Some(accounted_for);
+    Row {
+        number: row.whole("odno").unwrap_or(0),
+        symbol: plain(row.text("pdno")).into(),
+        side: side_from_code(row.text("sll_buy_dvsn_cd")),
+        size,
+        price: row.figure_or_zero("ord_unpr"),
+        filled,
+        value: row.figure("tot_ccld_amt").filter(|value| !value.is_zero()).or_else(by_average),
+        open: if has_ended { Some(Decimal::ZERO) } else { row.figure("rmn_qty") },
+        rejected: !rejected.is_zero(),
+        amends: amends(row),
+        clock: row.text("ord_tmd").into(),
+        branch: row.text("ord_gno_brno").into(),
+        exchange: row.text("excg_id_dvsn_cd").max(row.text("excg_id_dvsn_Cd")).into(),
+        kind: row.text("ord_dvsn_cd").into(),
+        ..Row::default()
+    }
 }
 
 impl Kis {
@@ -220,7 +252,7 @@ impl Dialect for Kis {
         Ladder::new(level, None)
     }
 
-    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, _: usize) -> Option<Request> {
+    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, now: Seoul) -> Option<Request> {
         let (date, clock) = (last.date(), last.clock());
         if interval == Interval::DAY {
             return Some(quotation("inquire-daily-itemchartprice", "FHKST03010100", symbol).params_from([
@@ -232,7 +264,7 @@ impl Dialect for Kis {
         }
         let request = if self.paper {
             // Paper trading has today's minutes only.
-            let today = last.day() >= Seoul(Timestamp::now()).day();
+            let today = last.day() >= now.day();
             today.then(|| {
                 quotation("inquire-time-itemchartprice", "FHKST03010200", symbol)
                     .param("FID_ETC_CLS_CODE", "")
@@ -244,7 +276,7 @@ impl Dialect for Kis {
         Some(request.params_from([("FID_INPUT_HOUR_1", clock.as_str()), ("FID_PW_DATA_INCU_YN", "Y")]))
     }
 
-    fn read_chart(body: &Value, interval: Interval) -> Option<Vec<Bar>> {
+    fn read_chart(body: &Value, interval: Interval) -> Vec<Option<Bar>> {
         let daily = interval == Interval::DAY;
         let (close, volume) = if daily { ("stck_clpr", "acml_vol") } else { ("stck_prpr", "cntg_vol") };
         // A short chart is padded with empty rows.
@@ -261,11 +293,20 @@ impl Dialect for Kis {
             .header("tr_id", self.code(if ticket.side == Side::Buy { "TTC0012U" } else { "TTC0011U" })))
         .params_from([
             ("PDNO", &*ticket.symbol),
-            ("ORD_DVSN", ticket.kind(ORDER_KINDS)),
+            ("ORD_DVSN", ticket.kind(order_types::LIMIT, order_types::MARKET)),
             ("EXCG_ID_DVSN_CD", "KRX"),
         ])
         .param("ORD_QTY", ticket.size)
         .param("ORD_UNPR", ticket.price.unwrap_or_default())
+    }
+
+    fn for_session(&self, request: Request, now: Seoul) -> Request {
+        let late = !self.paper && is_after_market(&now.clock());
+        late.then(|| order_types::for_after_market(&request)).flatten().unwrap_or(request)
+    }
+
+    fn for_other_session(&self, request: &Request, refusal: &Refusal) -> Option<Request> {
+        order_types::after_refusal(request, &refusal.code).filter(|_| !self.paper)
     }
 
     fn read_ticket(request: &Request) -> Option<Ticket> {
@@ -275,12 +316,18 @@ impl Dialect for Kis {
             _ => return None,
         };
         let body: Value = serde_json::from_str(&flat_body(request)).ok()?;
-        let price = body.figure("ORD_UNPR").filter(|_| ["00", "11", "12"].contains(&body.text("ORD_DVSN")));
+        let price = body.figure("ORD_UNPR").filter(|_| order_types::has_price(body.text("ORD_DVSN")));
         Some(Ticket::new(body.text("PDNO"), side, body.figure("ORD_QTY")?, price))
     }
 
-    fn read_receipt(body: &Value) -> Option<(u64, String)> {
-        Some((body["output"].whole("ODNO")?, body["output"].text("KRX_FWDG_ORD_ORGNO").into()))
+    fn read_receipt(body: &Value) -> Row {
+        let output = &body["output"];
+        Row {
+            number: output.whole("ODNO").unwrap_or(0),
+            branch: output.text("KRX_FWDG_ORD_ORGNO").into(),
+            clock: output.text("ORD_TMD").into(),
+            ..Row::default()
+        }
     }
 
     fn cancel_request(&self, row: &Row) -> Request {
@@ -290,7 +337,7 @@ impl Dialect for Kis {
         .params_from([
             ("KRX_FWDG_ORD_ORGNO", &*row.branch),
             ("EXCG_ID_DVSN_CD", row.exchange()),
-            ("ORD_DVSN", "00"),
+            ("ORD_DVSN", order_types::of_cancel(row, self.paper)),
         ])
         .params_from([
             ("RVSE_CNCL_DVSN_CD", "02"),
@@ -315,49 +362,27 @@ impl Dialect for Kis {
         request.params_from([("INQR_DVSN_1", ""), ("ODNO", ""), ("ORD_GNO_BRNO", "")])
     }
 
-    fn read_orders(body: &Value) -> Option<Vec<Row>> {
-        let amends = |row: &Value| row.whole("orgn_odno").is_some_and(|original| original > 0);
-        let is_cancel = |row: &Value| row.text("cncl_yn") == "Y" && amends(row);
-        let read = |row: &Value| {
-            let side = side_from_code(row.text("sll_buy_dvsn_cd"))?;
-            let ticket = Ticket::new(
-                row.text("pdno"),
-                side,
-                row.figure("ord_qty")?,
-                Some(row.figure_or_zero("ord_unpr")?),
-            );
-            Some(Row {
-                filled: row.figure_or_zero("tot_ccld_qty")?,
-                value: row.figure("tot_ccld_amt"),
-                open: row.figure("rmn_qty")?,
-                rejected: row.whole("rjct_qty").is_some_and(|size| size > 0),
-                amends: amends(row),
-                clock: row.text("ord_tmd").into(),
-                branch: row.text("ord_gno_brno").into(),
-                exchange: [row.text("excg_id_dvsn_cd"), row.text("excg_id_dvsn_Cd")]
-                    .into_iter()
-                    .max()?
-                    .into(),
-                ..Row::new(row.whole("odno")?, ticket)
-            })
-        };
-        body.rows("output1").iter().filter(|row| !is_cancel(row)).map(read).collect()
+    fn read_orders(body: &Value) -> Vec<Row> {
+        let rows = body.rows("output1").iter();
+        rows.filter(|row| !(row.text("cncl_yn") == "Y" && amends(row))).map(order_row).collect()
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
         let request = (self.list("inquire-balance", "TTC8434R"))
             .params_from([("AFHR_FLPR_YN", "N"), ("OFL_YN", ""), ("INQR_DVSN", "01"), ("UNPR_DVSN", "01")])
             .params_from([("FUND_STTL_ICLD_YN", "N"), ("FNCG_AMT_AUTO_RDPT_YN", "N"), ("PRCS_DVSN", "00")]);
-        let (mut holdings, mut cash) = (Vec::new(), None);
+        let mut holdings = Vec::new();
+        let mut settled = None;
         let page = |body: &Value| {
             for row in body.rows("output1") {
-                holdings.extend(balance(
+                holdings.extend(holding(
+                    rest.venue(),
                     row.text("pdno"),
-                    row.figure("hldg_qty")?,
-                    row.figure("ord_psbl_qty")?,
+                    row.figure("hldg_qty"),
+                    row.figure("ord_psbl_qty"),
                 ));
             }
-            cash = body["output2"][0].signed("prvs_rcdl_excc_amt").or(cash);
+            settled = body["output2"][0].signed("prvs_rcdl_excc_amt").or(settled);
             Some(Enough(false))
         };
         pages::<Kis>(rest, request, page).await?;
@@ -369,8 +394,7 @@ impl Dialect for Kis {
             ("OVRS_ICLD_YN", "N"),
         ]);
         let power: Value = rest.send(request).await?.json()?;
-        let cash = cash.ok_or_else(|| bad_reply("it holds no cash"))?;
-        let free = power["output"].signed("nrcvb_buy_amt");
-        Ok(balance("KRW", cash, free.unwrap_or(cash)).into_iter().chain(holdings).collect())
+        let cash = cash(rest.venue(), settled, power["output"].signed("nrcvb_buy_amt"))?;
+        Ok(cash.into_iter().chain(holdings).collect())
     }
 }

@@ -64,7 +64,7 @@ fn notice(record: Record<'_>, now: Seoul) -> Option<Notice> {
         _ if fills => Step::Filled { size, price: price?, mark: field(11).into() },
         ("0", "2", "2") | ("0", _, "3") => Step::Cancelled { size },
         ("0", "0", _) => Step::Accepted,
-        ("1", "0", _) if original.is_none() => Step::Rejected,
+        ("1", "0", _) if original.is_none() => Step::Rejected { reason: String::new() },
         _ => Step::Other,
     };
     let limit = record

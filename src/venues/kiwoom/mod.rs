@@ -14,13 +14,13 @@ use serde_json::{Value, json};
 
 use self::stream::KiwoomWording;
 use super::broker::{
-    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance, bare,
-    flat_body, pages, refusal, side_from_code,
+    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, bare, cash,
+    flat_body, holding, pages, refusal, side_from_code,
 };
-use super::json::bad_reply;
 
 const JSON: &str = "application/json;charset=UTF-8";
-const ORDER_KINDS: [&str; 4] = ["0", "3", "10", "20"];
+/// The types with a price: limit, conditional limit, IOC, FOK, stop limit, and the after-hours auction's.
+const PRICED_KINDS: [u64; 6] = [0, 5, 10, 20, 28, 62];
 const DAY: [&str; 5] = ["cur_prc", "open_pric", "high_pric", "low_pric", "trde_qty"];
 
 pub(super) struct Kiwoom {
@@ -38,9 +38,38 @@ fn inner_code(message: &str) -> Option<&str> {
     inside.split(|c: char| !c.is_ascii_alphanumeric()).next().filter(|code| !code.is_empty())
 }
 
+/// A row of the open orders or of the day's, which name some fields differently.
+fn order_row(row: &Value) -> Row {
+    let filled = row.figure_or_zero("cntr_qty");
+    let prices = row.figure_or_zero("ord_uv").zip(row.figure_or_zero("ord_pric"));
+    let exchange = match (row.text("sor_yn"), row.text("stex_tp")) {
+        ("Y", _) => "SOR",
+        (_, "1") => "KRX",
+        (_, "2") => "NXT",
+        _ => row.text("dmst_stex_tp"),
+    };
+    Row {
+        number: row.whole("ord_no").unwrap_or(0),
+        symbol: bare(row.text("stk_cd")).into(),
+        side: side_from_code(row.text("io_tp_nm")),
+        size: row.figure("ord_qty"),
+        price: prices.map(|(in_day, in_open)| in_day.max(in_open)),
+        filled,
+        // The list of open orders has a price of the last fill, or of all: it does not say.
+        value: row.figure("cntr_uv").zip(filled).map(|(average, filled)| average.saturating_mul(filled)),
+        open: row.figure("ord_remnq").or_else(|| row.figure("oso_qty")),
+        amends: row.whole("ori_ord") > Some(0),
+        clock: row.text("ord_tm").max(row.text("tm")).into(),
+        exchange: exchange.into(),
+        ..Row::default()
+    }
+}
+
 #[async_trait(?Send)]
 impl Dialect for Kiwoom {
     const NUMBER_WIDTH: usize = 7;
+    const EMPTY_LIST: &'static [&'static str] = &["501724", "571758"];
+    const SHRINKS_ROWS: bool = true;
 
     type Wording = KiwoomWording;
 
@@ -123,16 +152,17 @@ impl Dialect for Kiwoom {
         Ladder::new(level, None)
     }
 
-    /// Minutes cannot be asked for by time, so older ones are reached by paging.
-    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, _: usize) -> Option<Request> {
+    /// Minutes cannot be asked for by time, so older ones are reached by paging. So are days, since their prices
+    /// are adjusted only for splits up to the date that is asked for.
+    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, now: Seoul) -> Option<Request> {
         let request = match interval {
-            Interval::DAY => call("chart", "ka10081").param("base_dt", last.date()),
+            Interval::DAY => call("chart", "ka10081").param("base_dt", now.max(last).date()),
             _ => call("chart", "ka10080").param("tic_scope", 1),
         };
         Some(request.param("stk_cd", symbol).param("upd_stkpc_tp", 1))
     }
 
-    fn read_chart(body: &Value, interval: Interval) -> Option<Vec<Bar>> {
+    fn read_chart(body: &Value, interval: Interval) -> Vec<Option<Bar>> {
         let (list, stamp, clock) = match interval {
             Interval::DAY => ("stk_dt_pole_chart_qry", "dt", None),
             _ => ("stk_min_pole_chart_qry", "cntr_tm", Some("")),
@@ -146,7 +176,7 @@ impl Dialect for Kiwoom {
             .params_from([
                 ("dmst_stex_tp", "KRX"),
                 ("stk_cd", &ticket.symbol),
-                ("trde_tp", ticket.kind(ORDER_KINDS)),
+                ("trde_tp", ticket.kind(["0", "10", "20"], ["3", "13", "23"])),
                 ("cond_uv", ""),
             ])
             .param("ord_qty", ticket.size)
@@ -160,21 +190,18 @@ impl Dialect for Kiwoom {
             _ => return None,
         };
         let body: Value = serde_json::from_str(&flat_body(request)).ok()?;
-        let price = body.figure("ord_uv").filter(|_| ["0", "10", "20"].contains(&body.text("trde_tp")));
+        let has_price = body.whole("trde_tp").is_some_and(|kind| PRICED_KINDS.contains(&kind));
+        let price = body.figure("ord_uv").filter(|_| has_price);
         Some(Ticket::new(body.text("stk_cd"), side, body.figure("ord_qty")?, price))
     }
 
-    fn read_receipt(body: &Value) -> Option<(u64, String)> {
-        Some((body.whole("ord_no")?, String::new()))
+    fn read_receipt(body: &Value) -> Row {
+        Row { number: body.whole("ord_no").unwrap_or(0), ..Row::default() }
     }
 
     fn cancel_request(&self, row: &Row) -> Request {
         call("ordr", "kt10003")
-            .params_from([
-                ("dmst_stex_tp", row.exchange()),
-                ("stk_cd", &row.ticket.symbol),
-                ("cncl_qty", "0"),
-            ])
+            .params_from([("dmst_stex_tp", row.exchange()), ("stk_cd", &row.symbol), ("cncl_qty", "0")])
             .param("orig_ord_no", format_args!("{:07}", row.number))
     }
 
@@ -195,48 +222,25 @@ impl Dialect for Kiwoom {
         request.param("stk_cd", symbol.unwrap_or_default())
     }
 
-    fn read_orders(body: &Value) -> Option<Vec<Row>> {
-        let read = |row: &Value| {
-            let (side, filled) = (side_from_code(row.text("io_tp_nm"))?, row.figure_or_zero("cntr_qty")?);
-            let price = Some(row.figure_or_zero("ord_uv")?.max(row.figure_or_zero("ord_pric")?));
-            let exchange = match (row.text("sor_yn"), row.text("stex_tp")) {
-                ("Y", _) => "SOR",
-                (_, "2") => "NXT",
-                _ => row.text("dmst_stex_tp"),
-            };
-            Some(Row {
-                filled,
-                // The list of open orders has a price of the last fill, or of all: it does not say.
-                value: row.figure("cntr_uv").map(|average| average.saturating_mul(filled)),
-                open: row.figure("ord_remnq").or_else(|| row.figure("oso_qty"))?,
-                amends: row.whole("ori_ord").is_some_and(|original| original > 0),
-                clock: row.text("ord_tm").into(),
-                exchange: exchange.into(),
-                ..Row::new(
-                    row.whole("ord_no")?,
-                    Ticket::new(bare(row.text("stk_cd")), side, row.figure("ord_qty")?, price),
-                )
-            })
-        };
+    fn read_orders(body: &Value) -> Vec<Row> {
         let rows = body.rows("oso").iter().chain(body.rows("acnt_ord_cntr_prps_dtl"));
-        rows.filter(|row| !row.text("ord_no").is_empty() && !row.text("io_tp_nm").contains("취소"))
-            .map(read)
-            .collect()
+        rows.filter(|row| !row.text("io_tp_nm").contains("취소")).map(order_row).collect()
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
-        let cash: Value = rest.send(call("acnt", "kt00001").param("qry_tp", 3)).await?.json()?;
-        let free = cash.signed("ord_alow_amt").ok_or_else(|| bad_reply("it holds no cash"))?;
-        let total = cash.signed("d2_entra").or_else(|| cash.signed("entr")).unwrap_or(free);
-        let mut balances = Vec::from_iter(balance("KRW", total, free));
+        let deposit: Value = rest.send(call("acnt", "kt00001").param("qry_tp", 3)).await?.json()?;
+        let settled = deposit.signed("d2_entra").or_else(|| deposit.signed("entr"));
+        // `ord_alow_amt` would include margin.
+        let mut balances =
+            Vec::from_iter(cash(rest.venue(), settled, deposit.signed("100stk_ord_alow_amt"))?);
         let page = |body: &Value| {
-            for row in
-                body.rows("acnt_evlt_remn_indv_tot").iter().filter(|row| !row.text("stk_cd").is_empty())
-            {
-                balances.extend(balance(
-                    bare(row.text("stk_cd")),
-                    row.figure("rmnd_qty")?,
-                    row.figure("trde_able_qty")?,
+            for row in body.rows("acnt_evlt_remn_indv_tot") {
+                let symbol = bare(row.text("stk_cd"));
+                balances.extend(holding(
+                    rest.venue(),
+                    symbol,
+                    row.figure("rmnd_qty"),
+                    row.figure("trde_able_qty"),
                 ));
             }
             Some(Enough(false))

@@ -72,7 +72,9 @@ fn notice(values: &Value, now: Seoul) -> Option<Option<Notice>> {
         ("접수", None) if values.figure("902") == Some(size) => Step::Accepted,
         ("접수", Some(_)) if cancels => return Some(None),
         ("확인", Some(_)) if cancels => Step::Cancelled { size },
-        ("거부", None) if !cancels => Step::Rejected,
+        ("거부", None) if !cancels => Step::Rejected {
+            reason: Some(values.text("919")).filter(|reason| *reason != "0").unwrap_or("").into(),
+        },
         _ => Step::Other,
     };
     let ticket = Ticket::new(

@@ -3,6 +3,7 @@
 #[cfg(feature = "gateway")]
 mod gateway;
 mod raw;
+mod rows;
 mod stream;
 
 use std::collections::HashMap;
@@ -18,10 +19,9 @@ use serde_json::{Map, Value, json};
 
 use self::stream::LsWording;
 use super::broker::{
-    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, balance, bare,
-    pages, refusal, side_from_code,
+    AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listed, Listing, Row, Seoul, THROTTLED, Ticket, bare,
+    cash, holding, pages, refusal, side_from_code,
 };
-use super::json::bad_reply;
 
 /// The fields that must be JSON numbers. A raw call with others brings its own body.
 const NUMBERS: [&str; 7] = ["OrdQty", "OrdPrc", "OrgOrdNo", "SrtOrdNo2", "nrec", "ncnt", "qrycnt"];
@@ -29,8 +29,20 @@ const NUMBERS: [&str; 7] = ["OrdQty", "OrdPrc", "OrgOrdNo", "SrtOrdNo2", "nrec",
 const SUCCESSES: [&str; 11] =
     ["00000", "00133", "00136", "00200", "00707", "02679", "00039", "00040", "00156", "00462", "00463"];
 
-/// Whether each symbol is on KOSDAQ, which has feeds of its own.
-type Markets = Arc<RwLock<HashMap<&'static str, bool>>>;
+/// The types with a price: limit, conditional limit, and the after-hours auction's.
+const PRICED_KINDS: [&str; 3] = ["00", "05", "82"];
+/// A chart's last date, when that is today.
+const TODAY: &str = "99999999";
+
+/// What LS's list says of a symbol.
+#[derive(Clone, Copy)]
+pub(in crate::venues) struct Security {
+    /// KOSDAQ has feeds of its own.
+    on_kosdaq: bool,
+    is_etn: bool,
+}
+
+type Markets = Arc<RwLock<HashMap<&'static str, Security>>>;
 
 pub(super) struct Ls {
     paper: bool,
@@ -38,14 +50,25 @@ pub(super) struct Ls {
 }
 
 impl Ls {
-    /// An order's name for a symbol. Only paper needs the letter, which would be wrong for an ETN or an ELW.
+    /// An order's name for a symbol. An ETN always needs its letter, and anything else only on paper.
     fn issue(&self, symbol: &str) -> String {
-        format!("{}{symbol}", if self.paper { "A" } else { "" })
+        let listed = self.markets.read().get(symbol).map(|listed| listed.is_etn);
+        // A cancel does not wait for the list of symbols. ETNs' codes usually begin with these digits.
+        let is_etn = listed.unwrap_or_else(|| symbol.starts_with(['5', '6', '7']));
+        match (is_etn, self.paper) {
+            (true, _) => format!("Q{symbol}"),
+            (false, true) => format!("A{symbol}"),
+            (false, false) => symbol.into(),
+        }
     }
 }
 
 fn call(family: &str, code: &str) -> Request {
     Request::post(&format!("/stock/{family}")).header("tr_cd", code)
+}
+
+fn cash_request() -> Request {
+    call("accno", "CSPAQ12200").param("BalCreTp", 0)
 }
 
 fn holdings_request() -> Request {
@@ -64,19 +87,6 @@ fn history_request(day: Seoul) -> Request {
         .params_from([("OrdMktCode", "00"), ("BnsTpCode", "0"), ("IsuNo", ""), ("ExecYn", "0")])
         .params_from([("SrtOrdNo2", "999999999"), ("BkseqTpCode", "0"), ("OrdPtnCode", "00")])
         .param("OrdDt", day.date())
-}
-
-fn history_row(row: &Value) -> Option<Row> {
-    let side = side_from_code(row.text("BnsTpCode"))?;
-    let ticket = Ticket::new(bare(row.text("IsuNo")), side, row.figure("OrdQty")?, row.figure("OrdPrc"));
-    let filled = row.figure("AllExecQty").max(row.figure("ExecQty"))?;
-    Some(Row {
-        filled,
-        value: row.figure("ExecPrc").map(|average| average.saturating_mul(filled)),
-        amends: row.whole("OrgOrdNo") > Some(0),
-        clock: row.text("OrdTime").into(),
-        ..Row::new(row.whole("OrdNo")?, ticket)
-    })
 }
 
 /// The request's own body, or else its parameters in the block that its code names.
@@ -165,9 +175,9 @@ impl Dialect for Ls {
         (body.text("access_token"), ends.min().map(|end| end.0))
     }
 
-    /// Live and paper share one address, and only an account's replies tell them apart.
+    /// Live and paper share one address, and only this reply is known to tell them apart.
     fn paper_check(&self) -> Option<Request> {
-        self.paper.then(holdings_request)
+        self.paper.then(cash_request)
     }
 
     fn is_paper(body: &Value) -> bool {
@@ -196,14 +206,15 @@ impl Dialect for Ls {
         Some(call("etc", "t8436").param("gubun", 0))
     }
 
-    fn read_symbols(&self, body: &Value) -> Vec<&'static str> {
-        let listed = body
-            .rows("t8436OutBlock")
-            .iter()
-            .map(|row| (intern(row.text("shcode")), row.text("gubun") == "2"));
-        let listed: Vec<_> = listed.collect();
-        self.markets.write().extend(listed.iter().copied());
-        listed.into_iter().map(|(symbol, _)| symbol).collect()
+    fn read_symbols(&self, body: &Value) -> Vec<Listed> {
+        let mut markets = self.markets.write();
+        let read = |row: &Value| {
+            let symbol = intern(row.text("shcode"));
+            let kind = row.whole("etfgubun");
+            markets.insert(symbol, Security { on_kosdaq: row.text("gubun") == "2", is_etn: kind == Some(2) });
+            Listed { symbol, has_fund_ticks: matches!(kind, Some(1 | 2)) }
+        };
+        body.rows("t8436OutBlock").iter().map(read).collect()
     }
 
     fn days_batch(&self) -> usize {
@@ -226,7 +237,7 @@ impl Dialect for Ls {
         ladder(&body["t1101OutBlock"], None)
     }
 
-    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, _: usize) -> Option<Request> {
+    fn chart_request(&self, symbol: &str, interval: Interval, last: Seoul, now: Seoul) -> Option<Request> {
         let request = match interval {
             Interval::DAY => call("chart", "t8410").params_from([("gubun", "2"), ("sujung", "Y")]),
             _ => call("chart", "t8412").params_from([
@@ -244,23 +255,12 @@ impl Dialect for Ls {
             ("cts_date", ""),
             ("comp_yn", "N"),
         ]);
-        Some(request.param("edate", last.plus(60).date()))
+        let end = last.plus(60);
+        Some(request.param("edate", if end.day() >= now.day() { TODAY.into() } else { end.date() }))
     }
 
-    fn read_chart(body: &Value, interval: Interval) -> Option<Vec<Bar>> {
-        let names = ["close", "open", "high", "low", "jdiff_vol"];
-        if interval == Interval::DAY {
-            return body
-                .rows("t8410OutBlock1")
-                .iter()
-                .map(|row| Bar::read(row, row.text("date"), None, names))
-                .collect();
-        }
-        // A minute is named by its end.
-        let minute = |row: &Value| {
-            Some(Bar::read(row, row.text("date"), Some(row.text("time")), names)?.earlier_by(60))
-        };
-        body.rows("t8412OutBlock1").iter().map(minute).collect()
+    fn read_chart(body: &Value, interval: Interval) -> Vec<Option<Bar>> {
+        if interval == Interval::DAY { rows::days(body) } else { rows::minutes(body) }
     }
 
     fn order_request(&self, ticket: &Ticket) -> Request {
@@ -269,8 +269,8 @@ impl Dialect for Ls {
             .param("OrdQty", ticket.size)
             .param("OrdPrc", ticket.price.unwrap_or_default())
             .param("BnsTpCode", if ticket.side == Side::Buy { 2 } else { 1 })
-            .param("OrdprcPtnCode", ticket.kind(["00", "03", "00", "00"]))
-            .param("OrdCndiTpCode", ticket.kind(["0", "0", "1", "2"]))
+            .param("OrdprcPtnCode", ticket.kind(["00"; 3], ["03"; 3]))
+            .param("OrdCndiTpCode", ticket.kind(["0", "1", "2"], ["0", "1", "2"]))
             .params_from([("MgntrnCode", "000"), ("LoanDt", ""), ("MbrNo", "KRX")])
     }
 
@@ -278,7 +278,7 @@ impl Dialect for Ls {
         let body: Value = serde_json::from_str(&body(request)).ok()?;
         let block = Some(&body["CSPAT00601InBlock1"])
             .filter(|_| request.header_value("tr_cd") == Some("CSPAT00601"))?;
-        let price = block.figure("OrdPrc").filter(|_| block.text("OrdprcPtnCode") == "00");
+        let price = block.figure("OrdPrc").filter(|_| PRICED_KINDS.contains(&block.text("OrdprcPtnCode")));
         Some(Ticket::new(
             bare(block.text("IsuNo")),
             side_from_code(block.text("BnsTpCode"))?,
@@ -287,15 +287,15 @@ impl Dialect for Ls {
         ))
     }
 
-    fn read_receipt(body: &Value) -> Option<(u64, String)> {
-        Some((body["CSPAT00601OutBlock2"].whole("OrdNo")?, String::new()))
+    fn read_receipt(body: &Value) -> Row {
+        Row { number: body["CSPAT00601OutBlock2"].whole("OrdNo").unwrap_or(0), ..Row::default() }
     }
 
     fn cancel_request(&self, row: &Row) -> Request {
         call("order", "CSPAT00801")
             .param("OrgOrdNo", row.number)
-            .param("IsuNo", self.issue(&row.ticket.symbol))
-            .param("OrdQty", row.open)
+            .param("IsuNo", self.issue(&row.symbol))
+            .param("OrdQty", row.remainder().normalize())
     }
 
     fn orders_request(&self, listing: Listing, symbol: Option<&str>, today: Seoul) -> Request {
@@ -309,45 +309,20 @@ impl Dialect for Ls {
         request.params_from([("medosu", "0"), ("sortgb", "1"), ("cts_ordno", "")])
     }
 
-    fn read_orders(body: &Value) -> Option<Vec<Row>> {
-        let read = |row: &Value| {
-            let (side, filled) = (side_from_code(row.text("medosu"))?, row.figure_or_zero("cheqty")?);
-            Some(Row {
-                filled,
-                value: row.figure("cheprice").map(|average| average.saturating_mul(filled)),
-                open: row.figure("ordrem")?,
-                rejected: row.text("status").contains("거부"),
-                amends: row.whole("orgordno").is_some_and(|original| original > 0),
-                clock: row.text("ordtime").into(),
-                ..Row::new(
-                    row.whole("ordno")?,
-                    Ticket::new(
-                        bare(row.text("expcode")),
-                        side,
-                        row.figure("qty")?,
-                        Some(row.figure_or_zero("price")?),
-                    ),
-                )
-            })
-        };
-        let today = body.rows("t0425OutBlock1").iter().filter(|row| !row.text("medosu").contains("취소"));
-        let is_cancel = |row: &Value| row.text("MrcTpCode") == "2" && row.whole("OrgOrdNo") > Some(0);
-        let earlier = body.rows("CSPAQ13700OutBlock3").iter().filter(|row| !is_cancel(row));
-        today.map(read).chain(earlier.map(history_row)).collect()
+    fn read_orders(body: &Value) -> Vec<Row> {
+        rows::orders(body)
     }
 
     async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
-        let cash: Value = rest.send(call("accno", "CSPAQ12200").param("BalCreTp", 0)).await?.json()?;
-        let cash = &cash["CSPAQ12200OutBlock2"];
-        let free = cash.signed("MnyOrdAbleAmt").ok_or_else(|| bad_reply("it holds no cash"))?;
-        let mut balances = Vec::from_iter(balance("KRW", cash.signed("D2Dps").unwrap_or(free), free));
+        let reply: Value = rest.send(cash_request()).await?.json()?;
+        let deposit = &reply["CSPAQ12200OutBlock2"];
+        // `MnyOrdAbleAmt` would include margin.
+        let without_margin = deposit.signed("MgnRat100pctOrdAbleAmt");
+        let mut balances = Vec::from_iter(cash(rest.venue(), deposit.signed("D2Dps"), without_margin)?);
         let page = |body: &Value| {
             for row in body.rows("t0424OutBlock1") {
-                balances.extend(balance(
-                    bare(row.text("expcode")),
-                    row.figure("janqty")?,
-                    row.figure("mdposqt")?,
-                ));
+                let symbol = bare(row.text("expcode"));
+                balances.extend(holding(rest.venue(), symbol, row.figure("janqty"), row.figure("mdposqt")));
             }
             Some(Enough(false))
         };

@@ -7,7 +7,7 @@ use crate::venues::broker::{Codes, Feed, Fields, Piece};
 
 impl Codes for LsWording {
     fn feed(&self, code: &str, key: &str) -> Option<Feed> {
-        match (code, self.markets.read().get(key)) {
+        match (code, self.markets.read().get(key).map(|listed| listed.on_kosdaq)) {
             ("S3_", Some(false)) | ("K3_", Some(true)) => Some(Feed::Trades),
             ("H1_", Some(false)) | ("HA_", Some(true)) => Some(Feed::Book),
             _ => NOTICES.contains(&code).then_some(Feed::Notices),

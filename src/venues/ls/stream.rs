@@ -42,7 +42,7 @@ fn notice(code: &str, body: &Value, now: Seoul) -> Option<Notice> {
             mark: body.text("execno").into(),
         },
         "SC3" => Step::Cancelled { size: body.figure("canccnfqty")? },
-        "SC4" if body.whole("orgordno") == Some(0) => Step::Rejected,
+        "SC4" if body.whole("orgordno") == Some(0) => Step::Rejected { reason: String::new() },
         _ => Step::Other,
     };
     let number =
@@ -82,7 +82,7 @@ impl Wording for LsWording {
             Feed::Trades => ["S3_", "K3_"],
             Feed::Book => ["H1_", "HA_"],
         };
-        let on_kosdaq = |symbol: &str| self.markets.read().get(symbol) == Some(&true);
+        let on_kosdaq = |symbol: &str| self.markets.read().get(symbol).is_some_and(|listed| listed.on_kosdaq);
         symbols
             .iter()
             .map(|symbol| frame(["3", "4"], codes[usize::from(on_kosdaq(symbol))], symbol))

@@ -123,6 +123,7 @@ impl UpbitOrder {
             state,
             filled,
             fills,
+            refusal: None,
         })
     }
 }

@@ -1,7 +1,10 @@
 //! The Korean brokers, custom venues, and what all five trading venues must do alike.
 
 use moorline::sim::{ACCOUNT_NUMBER, HTS_ID, PAPER_KEY, PAPER_SECRET, Sim, SimBuilder, Venue};
-use moorline::{Decimal, Event, Events, FeedState, NewOrder, Order, OrderId, OrderState, Request, Side};
+use moorline::{
+    Channel, Client, Decimal, Event, Events, FeedState, NewOrder, Order, OrderId, OrderState, Request,
+    Running, Side,
+};
 
 use crate::support::{Rig, events_until, eventually, secs};
 
@@ -22,15 +25,21 @@ macro_rules! at_each_broker {
     ($($test:ident),+ $(,)?) => { at_each!([kis: Kis, kiwoom: Kiwoom, ls: Ls] $($test),+); };
 }
 
+mod balances;
 mod calls;
 mod caps;
+mod charts;
 mod conformance;
 mod custom;
+mod odd_rows;
+mod order_types;
 mod orders;
+mod sessions;
 mod streams;
 mod tokens;
 
 const SAMSUNG: &str = "005930";
+const NAVER: &str = "035420";
 
 fn quiet() -> SimBuilder {
     Sim::builder().quiet()
@@ -54,6 +63,50 @@ fn on_paper(rig: &Rig, venue: Venue) -> String {
     settings(rig, venue, "environment = \"paper\"")
         .replace(&quoted(moorline::sim::KEY), &quoted(PAPER_KEY))
         .replace(&quoted(moorline::sim::SECRET), &quoted(PAPER_SECRET))
+}
+
+/// A runtime whose order notices are live.
+fn listening(rig: &Rig, venue: Venue, extra: &str) -> (Running, Client, Events) {
+    let running = rig.start(&settings(rig, venue, extra));
+    let (client, mut events) = running.client("test");
+    client.subscribe(venue.name(), Channel::Orders, [""; 0]);
+    until_feed(&mut events, FeedState::Live);
+    client.unsubscribe(venue.name(), Channel::Orders, [""; 0]);
+    (running, client, events)
+}
+
+/// The name of the same thing at KIS, Kiwoom and LS.
+fn at_broker<T>(venue: Venue, [kis, kiwoom, ls]: [T; 3]) -> T {
+    match venue {
+        Venue::Kis => kis,
+        Venue::Kiwoom => kiwoom,
+        _ => ls,
+    }
+}
+
+/// From now on, the symbol's rows in every list have this text in these fields.
+fn spoil(rig: &Rig, venue: Venue, symbol: &str, fields: &str, text: &str) {
+    let odd = fields.split_whitespace().map(|field| (symbol.into(), field.into(), text.into())).collect();
+    rig.sim.set_rules(venue, |rules| rules.odd_rows = odd);
+}
+
+/// A raw call that buys ten shares, as the broker's type `kind`.
+fn raw_buy(venue: Venue, kind: &str, symbol: &str, price: u32) -> Request {
+    match venue {
+        Venue::Kis => Request::post("/uapi/domestic-stock/v1/trading/order-cash")
+            .header("tr_id", "TTTC0012U")
+            .params_from([("PDNO", symbol), ("ORD_DVSN", kind), ("ORD_QTY", "10")])
+            .param("ORD_UNPR", price),
+        Venue::Kiwoom => Request::post("/api/dostk/ordr").header("api-id", "kt10000").json(serde_json::json!({
+            "dmst_stex_tp": "KRX", "stk_cd": symbol, "ord_qty": "10", "ord_uv": price.to_string(), "trde_tp": kind,
+        })),
+        _ => Request::post("/stock/order").header("tr_cd", "CSPAT00601").json(serde_json::json!({
+            "CSPAT00601InBlock1": {
+                "IsuNo": format!("A{symbol}"), "OrdQty": 10, "OrdPrc": price, "BnsTpCode": "2",
+                "OrdprcPtnCode": kind, "OrdCndiTpCode": "0",
+            },
+        })),
+    }
 }
 
 /// A cheap read that is different for each `n`, so that none are merged.

@@ -2,11 +2,11 @@
 
 use moorline::sim::{ACCOUNT, Frame, OrderFault, RestFault, Sockets, Venue};
 use moorline::{
-    CallError, Channel, Client, Decimal, Event, Events, FeedState, NewOrder, NotSent, Order, OrderId,
-    OrderState, Running, Side, TimeInForce,
+    CallError, Client, Decimal, Event, Events, NewOrder, NotSent, Order, OrderId, OrderState, Running, Side,
+    TimeInForce,
 };
 
-use super::{SAMSUNG, fills, on_paper, quiet, resting, settings, until_feed, until_order};
+use super::{SAMSUNG, fills, listening, on_paper, quiet, raw_buy, resting, settings, until_order};
 use crate::support::{Rig, events_until, secs};
 
 at_each_broker!(
@@ -15,6 +15,7 @@ at_each_broker!(
     fills_missed_in_a_break_or_a_restart_are_told_once,
     two_candidates_are_ambiguous_and_nothing_is_sent_again,
     a_raw_calls_order_is_not_taken_for_our_lost_one,
+    nor_is_one_of_another_type_with_the_same_price,
     another_programs_order_is_not_taken_for_our_lost_one_once_it_has_shown_its_habit,
     after_a_restart_a_lost_order_does_not_take_its_ended_twins_fills,
     after_a_restart_a_lost_order_with_too_many_twins_to_keep_takes_none_of_them,
@@ -24,16 +25,6 @@ at_each_broker!(
     paper_trading_places_and_cancels,
     an_order_that_the_exchange_refuses_later_is_rejected_and_a_refused_cancel_ends_nothing,
 );
-
-/// A runtime whose order notices are live.
-fn listening(rig: &Rig, venue: Venue, extra: &str) -> (Running, Client, Events) {
-    let running = rig.start(&settings(rig, venue, extra));
-    let (client, mut events) = running.client("test");
-    client.subscribe(venue.name(), Channel::Orders, [""; 0]);
-    until_feed(&mut events, FeedState::Live);
-    client.unsubscribe(venue.name(), Channel::Orders, [""; 0]);
-    (running, client, events)
-}
 
 fn fill(rig: &Rig, venue: Venue, size: i64) {
     let order = rig.sim.orders(venue).pop().unwrap();
@@ -98,17 +89,7 @@ fn fills_missed_in_a_break_or_a_restart_are_told_once(venue: Venue) {
 
 /// The resting order as a raw call.
 fn raw_twin(venue: Venue) -> moorline::Request {
-    match venue {
-        Venue::Kis => moorline::Request::post("/uapi/domestic-stock/v1/trading/order-cash")
-            .header("tr_id", "TTTC0012U")
-            .params_from([("PDNO", SAMSUNG), ("ORD_DVSN", "00"), ("ORD_QTY", "10"), ("ORD_UNPR", "60000")]),
-        Venue::Kiwoom => moorline::Request::post("/api/dostk/ordr")
-            .header("api-id", "kt10000")
-            .json(r#"{"dmst_stex_tp":"KRX","stk_cd":"005930","ord_qty":"10","ord_uv":"60000","trde_tp":"0"}"#),
-        _ => moorline::Request::post("/stock/order").header("tr_cd", "CSPAT00601").json(
-            r#"{"CSPAT00601InBlock1":{"IsuNo":"A005930","OrdQty":10,"OrdPrc":60000,"BnsTpCode":"2","OrdprcPtnCode":"00","OrdCndiTpCode":"0"}}"#,
-        ),
-    }
+    raw_buy(venue, "00", SAMSUNG, 60_000)
 }
 
 /// The numbers that an order in doubt cannot be told from. It must come to that, and to nothing else.
@@ -143,6 +124,33 @@ fn a_raw_calls_order_is_not_taken_for_our_lost_one(venue: Venue) {
     let id = lose_an_order(&rig, venue, &client, &mut events);
     client.request(venue.name(), raw_twin(venue)).wait().unwrap();
     assert_eq!(until_ambiguous(&mut events, &id), [rig.sim.orders(venue).remove(0).id]);
+}
+
+fn nor_is_one_of_another_type_with_the_same_price(venue: Venue) {
+    let rig = Rig::new(quiet());
+    let (_running, client, mut events) = listening(&rig, venue, "");
+    let id = lose_an_order(&rig, venue, &client, &mut events);
+    let conditional = raw_buy(venue, super::at_broker(venue, ["02", "5", "05"]), SAMSUNG, 60_000);
+    client.request(venue.name(), conditional).wait().unwrap();
+    assert_eq!(until_ambiguous(&mut events, &id), [rig.sim.orders(venue).remove(0).id]);
+}
+
+#[test]
+fn a_lost_first_order_of_the_day_is_settled_though_kiwoom_refuses_an_empty_list() {
+    let (rig, venue) = (Rig::new(quiet()), Venue::Kiwoom);
+    let (_running, client, mut events) = listening(&rig, venue, "settle_after = \"1s\"");
+    let id = lose_an_order(&rig, venue, &client, &mut events);
+    until_order(&mut events, &id, OrderState::NotSent);
+
+    let refusal = |code| {
+        RestFault::reply(200, &[], format!(r#"{{"return_code":20,"return_msg":"[2000]({code}:없음)"}}"#))
+    };
+    rig.sim.script(venue, "POST", "ka10075", 1, refusal("571758"));
+    assert!(client.open_orders("kiwoom", None).wait().unwrap().is_empty());
+    rig.sim.script(venue, "POST", "ka10075", 1, refusal("505217"));
+    assert!(matches!(client.open_orders("kiwoom", None).wait(), Err(CallError::Rejected(_))));
+    rig.sim.script(venue, "POST", "kt10000", 1, refusal("501724"));
+    until_order(&mut events, &client.place("kiwoom", resting(venue)), OrderState::Rejected);
 }
 
 fn another_programs_order_is_not_taken_for_our_lost_one_once_it_has_shown_its_habit(venue: Venue) {
@@ -262,7 +270,8 @@ fn a_refusal_is_final_and_what_cannot_be_sent_is_not(venue: Venue) {
     let buy = |size: i64, price: i64| NewOrder::limit(Side::Buy, SAMSUNG, size.into(), price.into());
     for (order, state) in [
         (buy(1, 10_000), OrderState::Rejected),
-        (buy(1, 60_001), OrderState::NotSent),
+        (buy(1, 60_001), OrderState::Rejected),
+        (NewOrder::limit(Side::Buy, SAMSUNG, Decimal::new(15, 1), 60_000.into()), OrderState::NotSent),
         (buy(1, 60_000).time_in_force(TimeInForce::PostOnly), OrderState::NotSent),
         (NewOrder::market(Side::Buy, "SAMSUNG", 1.into()), OrderState::NotSent),
         (buy(1, 60_000).time_in_force(TimeInForce::ImmediateOrCancel), OrderState::Cancelled),
@@ -280,7 +289,7 @@ fn refusal_notice(venue: Venue, number: &str, original: u64) -> Frame {
             "0|H0STCNI0|001|id^^{number}^{original}^02^{correction}^00^0^005930^10^60000^093015^1^1^1^01234^10^^^1^Y^^10^^^60000"
         ),
         Venue::Kiwoom => format!(
-            r#"{{"trnm":"REAL","data":[{{"type":"00","item":"","values":{{"9203":"{number}","904":"{original}","9001":"A005930_AL","913":"거부","905":"{kind}","907":"2","900":"10","901":"60000"}}}}]}}"#
+            r#"{{"trnm":"REAL","data":[{{"type":"00","item":"","values":{{"9203":"{number}","904":"{original}","9001":"A005930_AL","913":"거부","919":"가격제한폭 초과","905":"{kind}","907":"2","900":"10","901":"60000"}}}}]}}"#
         ),
         _ => format!(
             r#"{{"header":{{"tr_cd":"SC4"}},"body":{{"ordno":"{number}","orgordno":"{original}","shtnIsuno":"Q005930","bnstp":"2","ordqty":"10","ordprc":"60000"}}}}"#
@@ -298,7 +307,12 @@ fn an_order_that_the_exchange_refuses_later_is_rejected_and_a_refused_cancel_end
     });
     rig.sim.push_frame(venue, Sockets::All, refusal_notice(venue, "9999", kept_number.parse().unwrap()));
     rig.sim.push_frame(venue, Sockets::All, refusal_notice(venue, &refused_number, 0));
-    until_order(&mut events, &refused, OrderState::Rejected);
+    let (order, _) = until_order(&mut events, &refused, OrderState::Rejected);
+    let reason = order.error.unwrap().to_string();
+    assert!(
+        reason.contains(if venue == Venue::Kiwoom { "가격제한폭 초과" } else { "the exchange" }),
+        "{reason}"
+    );
     assert_eq!(client.order(venue.name(), &kept).wait().unwrap().unwrap().state, OrderState::Open);
 }
 

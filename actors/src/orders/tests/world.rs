@@ -139,6 +139,7 @@ impl World {
             state: OrderState::Open,
             filled: Decimal::ZERO,
             fills: Vec::new(),
+            refusal: None,
         };
         self.publish(&id, report.clone());
         if answered {
