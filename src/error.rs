@@ -30,6 +30,18 @@ pub enum Error {
     /// Two strategies have one name.
     #[error("two strategies are called {0:?}; names decide whose orders are whose, so give each its own")]
     DuplicateStrategy(String),
+    /// Another process on this host runs the same strategy, with the same account and settings file.
+    #[error(
+        "{strategy:?} is already running{} with this account and settings file, and would trade twice; stop that \
+         process, or give this strategy another name",
+        process.map(|process| format!(" in process {process}")).unwrap_or_default()
+    )]
+    AlreadyRunning {
+        /// The strategy's or port's name.
+        strategy: String,
+        /// The other process's id, if it is known.
+        process: Option<u32>,
+    },
     /// Every strategy kept crashing.
     #[error("every strategy kept crashing and was given up; the log has the causes")]
     AllStrategiesFailed,

@@ -2,18 +2,22 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use actix::{Actor, Addr, Recipient, Supervised};
-use moorline_actors::hub::{Ending, Factory, Hub, Resolver, Setup, system_resolver};
+use moorline_actors::hub::{Ending, Factory, Hub, Resolver, Setup, VenueSetup, system_resolver};
 use moorline_actors::port::Port;
+use moorline_actors::status::Trouble;
+use moorline_actors::store::StoreError;
 use moorline_actors::{Client, Event, Events, Status, Strategy};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 use crate::settings::{Settings, SettingsError};
 use crate::signals::Signals;
-use crate::store;
+use crate::store::{self, Location, State, StrategyLocker, Watcher};
 
 /// A runtime that has yet to start.
 #[must_use]
@@ -62,12 +66,22 @@ impl Runtime {
         mut self,
         resolve: impl Fn(&str, u16) -> std::io::Result<Vec<std::net::SocketAddr>> + Send + Sync + 'static,
     ) -> Runtime {
-        self.resolver = std::sync::Arc::new(resolve);
+        self.resolver = Arc::new(resolve);
         self
     }
 
     /// Starts everything on threads of its own, and returns. It works with or without an async runtime.
+    ///
+    /// It fails if another process on this host already runs one of the strategies with the same account and settings
+    /// file. It first waits a few seconds for that process to end, and up to a minute if that one is stopping.
     pub fn start(self) -> Result<Running, Error> {
+        self.start_with(store::open)
+    }
+
+    pub(crate) fn start_with(
+        self,
+        open_state: impl FnOnce(&Location) -> Result<State, StoreError>,
+    ) -> Result<Running, Error> {
         let Runtime { settings, strategies, mut problems, resolver } = self;
         problems.extend(
             settings.misspelt_tables(&Vec::from_iter(strategies.iter().map(|(name, _)| name.to_lowercase()))),
@@ -79,37 +93,28 @@ impl Runtime {
         if let Some((name, _)) = strategies.iter().find(|(name, _)| !names.insert(name.to_lowercase())) {
             return Err(Error::DuplicateStrategy(name.clone()));
         }
+        let _logs = crate::logs::FlushOnDrop;
+        let venues: Vec<_> = settings.venues.iter().map(name_and_mode).collect();
+        tracing::info!(event = "start", venues = venues.join(", "), state_dir = %settings.state_dir.display(), "starting");
+        let State { store, journal, totals, directory, .. } = open_state(&settings.location())?;
+        // Before the ports are opened, since a predecessor that is stopping still has those too.
+        let locker = directory.strategy_locker(trading_scopes(&settings.venues));
+        strategies.iter().try_for_each(|(name, _)| locker.lock(name))?;
         #[cfg(feature = "gateway")]
         let bound =
             settings.gateways.into_iter().map(crate::gateway::Bound::open).collect::<Result<Vec<_>, _>>()?;
-        let (_logs, alerts) =
-            (crate::logs::FlushOnDrop, settings.alerts.map(|webhook| (webhook, resolver.clone())));
-        let (store, journal) = store::open(&settings.state_dir)?;
-        let venues: Vec<_> = settings.venues.iter().map(|venue| venue.name).collect();
-        tracing::info!(event = "start", venues = venues.join(", "), state_dir = %settings.state_dir.display(), "starting");
-        if store::is_halted(&settings.state_dir) {
-            tracing::warn!(event = "halted", "new orders are halted until `moorline resume`");
-        }
-        #[cfg(feature = "redis")]
-        let (store, totals): (Box<dyn moorline_actors::store::Store>, _) = match &settings.shared {
-            Some(shared) => {
-                let store = store::RedisStore::open(shared, store)?;
-                let totals = Box::new(store.totals());
-                (Box::new(store), Some(totals as _))
-            }
-            None => (Box::new(store), None),
-        };
-        #[cfg(not(feature = "redis"))]
-        let (store, totals) = (Box::new(store), None);
-        let journal = Box::new(journal);
+        let alerts = settings.alerts.map(|webhook| (webhook, resolver.clone()));
+        let halt = directory.halt();
         let mut hub = Hub::start(Setup {
             venues: settings.venues,
             store,
             journal,
             totals,
+            halt,
             shares: settings.shares,
             resolver,
         })?;
+        let watcher = directory.watch(hub.problems())?;
         #[cfg(feature = "gateway")]
         let gateways =
             bound.into_iter().map(|bound| bound.serve(&hub, &settings.access)).collect::<Result<_, _>>()?;
@@ -125,6 +130,9 @@ impl Runtime {
             #[cfg(feature = "gateway")]
             gateways,
             hub,
+            watcher,
+            locker,
+            refusal: Arc::default(),
             admin,
             _logs,
         })
@@ -143,6 +151,28 @@ impl Runtime {
     }
 }
 
+fn name_and_mode(venue: &VenueSetup) -> String {
+    let mode = match venue.keys.iter().any(|key| key.trading) || venue.has_guests {
+        _ if venue.dry_run => "dry run",
+        true => "real orders",
+        false => "read-only",
+    };
+    format!("{} ({mode})", venue.name)
+}
+
+/// Each account at which these venues can place real orders, together with the settings file.
+fn trading_scopes(venues: &[VenueSetup]) -> Vec<String> {
+    let mut scopes = Vec::new();
+    for venue in venues.iter().filter(|venue| !venue.dry_run) {
+        for key in venue.keys.iter().filter(|key| key.trading) {
+            scopes.push(format!("{} {}\n{}", venue.record, key.account, venue.settings_file));
+        }
+    }
+    // Two processes that start at once take the locks in one order, so that one of them gets all.
+    scopes.sort();
+    scopes
+}
+
 /// A runtime that has started. Dropping it stops everything in order, and waits for that.
 #[must_use = "dropping it stops the runtime"]
 pub struct Running {
@@ -150,9 +180,19 @@ pub struct Running {
     #[cfg(feature = "gateway")]
     gateways: Vec<crate::gateway::Gateway>,
     hub: Hub,
+    watcher: Watcher,
+    locker: StrategyLocker,
+    /// Why a port could not start, which ends the runtime.
+    refusal: Arc<Mutex<Option<Error>>>,
     admin: Option<SocketAddr>,
     /// Last, so that the lines of the stop are written too.
     _logs: crate::logs::FlushOnDrop,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.watcher.handle_stopping();
+    }
 }
 
 impl Running {
@@ -164,8 +204,26 @@ impl Running {
     }
 
     /// Uses the venues by messages, from an actor in the calling thread's actix system.
+    ///
+    /// Like a strategy, a port does not run in two processes at once. The second stops before it takes a message, and
+    /// [`until_stopped`](Self::until_stopped) then ends with [`Error::AlreadyRunning`].
     pub fn port(&self, name: &str, events: Recipient<Event>) -> Addr<Port> {
-        Port::open(self.client(name), events)
+        let (client, own_events) = self.client(name);
+        let (locker, refusal, problems) = (self.locker.clone(), self.refusal.clone(), self.hub.problems());
+        let own = client.clone();
+        let may_start = async move {
+            let name = own.name();
+            let Ok(locked) = tokio::task::spawn_blocking(move || locker.lock(name)).await else {
+                return false;
+            };
+            let Err(error) = locked else { return true };
+            tracing::error!(event = "port_refused", port = name, %error, "the port does not start");
+            problems.raise(Trouble::ActorFailed, &format!("port/{name}"), &error.to_string());
+            *refusal.lock() = Some(error);
+            own.shut_down();
+            false
+        };
+        Port::open_if(may_start, (client, own_events), events)
     }
 
     /// Starts your own actor in the calling thread's actix system. After a panic or a stop it comes back
@@ -216,9 +274,14 @@ impl Running {
             ending = self.hub.ending() => ending,
         };
         tracing::info!(event = "stop", "stopping: strategies, then orders, sockets and the ledger");
+        let failure = self
+            .refusal
+            .lock()
+            .take()
+            .or((ending == Ending::AllFailed).then_some(Error::AllStrategiesFailed));
         // Off this thread, so that the user's own actors go on hearing of their last orders.
         let _ = tokio::task::spawn_blocking(move || drop(self)).await;
-        if ending == Ending::AllFailed { Err(Error::AllStrategiesFailed) } else { Ok(()) }
+        failure.map_or(Ok(()), Err)
     }
 
     /// Stops in order, and waits for that.

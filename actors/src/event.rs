@@ -245,6 +245,8 @@ pub enum Event {
     Fill(Arc<Fill>),
     /// A message on the channel `raw`.
     Raw(Arc<RawMessage>),
+    /// New orders have been halted, if `true`, or are allowed again. A client that is made during a halt hears it too.
+    Halt(bool),
 }
 
 impl actix::Message for Event {
@@ -265,6 +267,7 @@ impl Event {
             Event::Order(order) => (order.venue, Channel::Orders, order.symbol),
             Event::Fill(fill) => (fill.venue, Channel::Orders, fill.symbol),
             Event::Raw(raw) => (raw.venue, Channel::Raw, raw.symbol),
+            Event::Halt(_) => ("", Channel::Orders, ""),
         };
         (venue, Topic { channel, symbol })
     }

@@ -13,7 +13,9 @@ use tracing::subscriber::NoSubscriber;
 
 use crate::client::Client;
 use crate::events::Events;
+use crate::halt::Halt;
 use crate::inbox::Inbox;
+use crate::journal_health;
 use crate::limit::Caller;
 pub use crate::orders::Caps;
 pub use crate::proxy::{BadProxy, Proxy, ProxySetting};
@@ -22,6 +24,7 @@ use crate::site::{Commons, Run, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, SharedTotals, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};
 use crate::supervisor::{Author, End, Supervisor};
+use crate::telemetry::status::Trouble;
 use crate::telemetry::{self, Reporter, Telemetry};
 pub use crate::telemetry::{Courier, Monitor};
 use crate::topic::intern;
@@ -45,6 +48,8 @@ pub struct Setup {
     pub journal: Box<dyn Journal>,
     /// Where hosts share their totals against `max_period_value`, if they do.
     pub totals: Option<Box<dyn SharedTotals>>,
+    /// Whether new orders are halted, which the store keeps up to date.
+    pub halt: Halt,
     /// Callers' shares of the quota, by lower-case name; 1 for any other.
     pub shares: HashMap<String, f64>,
     /// How host names are resolved.
@@ -68,6 +73,7 @@ pub struct Hub {
     supervisor: Supervisor,
     reporter: Reporter,
     monitor: Monitor,
+    halt: Halt,
     ending: Arc<watch::Sender<Option<Ending>>>,
     working: Arc<Mutex<usize>>,
     inboxes: Mutex<Vec<Weak<Inbox>>>,
@@ -75,6 +81,27 @@ pub struct Hub {
     venues: Vec<Stoppable>,
     services: Vec<Stoppable>,
     workers: Vec<Finish>,
+}
+
+/// Shows problems that are found outside the actors, from any thread.
+#[derive(Clone)]
+pub struct Problems(Reporter);
+
+impl Problems {
+    /// Shows a problem until it is cleared.
+    pub fn raise(&self, kind: Trouble, subject: &str, detail: &str) {
+        self.0.raise(kind, subject, detail);
+    }
+
+    /// Shows something that has happened as a problem for the next few minutes.
+    pub fn raise_briefly(&self, kind: Trouble, subject: &str, detail: &str) {
+        self.0.raise_briefly(kind, subject, detail);
+    }
+
+    /// Ends a problem, if it stands.
+    pub fn clear(&self, kind: Trouble, subject: &str) {
+        self.0.clear(kind, subject);
+    }
 }
 
 /// Work in an actix system. Dropping `stop` tells it to finish.
@@ -146,6 +173,7 @@ impl Hub {
             supervisor: supervisor.clone(),
             reporter: reporter.clone(),
             monitor: Monitor::new(&reporter, supervisor.clone()),
+            halt: setup.halt.clone(),
             ending: Arc::default(),
             working: Arc::default(),
             inboxes: Mutex::default(),
@@ -165,10 +193,14 @@ impl Hub {
             resolver: setup.resolver,
             supervisor: supervisor.clone(),
             reporter,
+            halt: setup.halt.clone(),
         };
+        let watch_journal = journal_health::keep_watching(commons.journal.clone(), hub.reporter.clone());
         let (monitor, store) = (hub.monitor.clone(), commons.store.clone());
         hub.services.push(spawn("moorline-telemetry", async move |stopped| {
             supervisor.start("telemetry".into(), Telemetry::new(notes, monitor.clone()));
+            actix_rt::spawn(watch_journal);
+            actix_rt::spawn(setup.halt.keep_logging());
             monitor.keep_history(store, stopped).await;
         })?);
         let mut sites = Vec::new();
@@ -198,8 +230,14 @@ impl Hub {
             name: intern(name),
             share: self.shares.get(&name.to_lowercase()).copied().unwrap_or(1.0),
         };
-        let client =
-            Client::new(caller, self.sites.clone(), self.clock, self.ending.clone(), self.reporter.clone());
+        let client = Client::new(
+            caller,
+            self.sites.clone(),
+            self.clock,
+            self.ending.clone(),
+            self.reporter.clone(),
+            self.halt.clone(),
+        );
         let mut inboxes = self.inboxes.lock();
         inboxes.retain(|inbox| inbox.strong_count() > 0);
         inboxes.push(Arc::downgrade(client.inbox()));
@@ -282,6 +320,11 @@ impl Hub {
     /// Reads what telemetry collects.
     pub fn monitor(&self) -> &Monitor {
         &self.monitor
+    }
+
+    /// A way to add to the problems that telemetry shows.
+    pub fn problems(&self) -> Problems {
+        Problems(self.reporter.clone())
     }
 
     /// The names of the running actors.

@@ -28,32 +28,49 @@ pub struct Port {
 
 impl Port {
     /// Starts a port in the calling thread's actix system.
-    pub fn open((client, mut events): (Client, Events), recipient: Recipient<Event>) -> Addr<Port> {
-        let recovery = client.recover();
+    pub fn open(client: (Client, Events), recipient: Recipient<Event>) -> Addr<Port> {
+        Port::open_if(std::future::ready(true), client, recipient)
+    }
+
+    /// Starts a port that takes no message until `may_start` has answered, and that stops if the answer is no.
+    #[doc(hidden)]
+    pub fn open_if(
+        may_start: impl Future<Output = bool> + 'static,
+        (client, events): (Client, Events),
+        recipient: Recipient<Event>,
+    ) -> Addr<Port> {
         Port::create(|ctx| {
-            let watched = recipient.clone();
-            ctx.run_interval(LOOK_EVERY, move |_, ctx| {
-                if !watched.connected() {
-                    ctx.stop();
-                }
-            });
-            let pass_on = async move {
-                recovery.await;
-                while let Some(event) = events.recv().await {
-                    // A supervised actor that panicked on an order event must get it again.
-                    while recipient.send(event.clone()).await.is_err() {
-                        if !recipient.connected() {
-                            return;
-                        }
-                        if event.desk().is_none() {
-                            break;
-                        }
-                    }
-                }
-            };
-            ctx.spawn(wrap_future(pass_on).map(|(), _, ctx: &mut Context<Port>| ctx.stop()));
+            ctx.wait(wrap_future(may_start).map(|may_start, port: &mut Port, ctx| match may_start {
+                true => port.begin(events, recipient, ctx),
+                false => ctx.stop(),
+            }));
             Port { client }
         })
+    }
+
+    fn begin(&self, mut events: Events, recipient: Recipient<Event>, ctx: &mut Context<Port>) {
+        let recovery = self.client.recover();
+        let watched = recipient.clone();
+        ctx.run_interval(LOOK_EVERY, move |_, ctx| {
+            if !watched.connected() {
+                ctx.stop();
+            }
+        });
+        let pass_on = async move {
+            recovery.await;
+            while let Some(event) = events.recv().await {
+                // A supervised actor that panicked on an order event must get it again.
+                while recipient.send(event.clone()).await.is_err() {
+                    if !recipient.connected() {
+                        return;
+                    }
+                    if event.desk().is_none() {
+                        break;
+                    }
+                }
+            }
+        };
+        ctx.spawn(wrap_future(pass_on).map(|(), _, ctx: &mut Context<Port>| ctx.stop()));
     }
 }
 

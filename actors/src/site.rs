@@ -14,6 +14,7 @@ use crate::connection::Dialer;
 use crate::credential::{Credential, Ledger};
 use crate::error::NotSent;
 use crate::feed::{Feed, FeedRules, Interest};
+use crate::halt::Halt;
 use crate::hub::{KeySetup, Resolver, VenueSetup};
 use crate::limit::{Caller, Lane, Limiter};
 use crate::orders::{Desk, Orders};
@@ -38,6 +39,7 @@ pub(crate) struct Commons {
     pub resolver: Resolver,
     pub supervisor: Supervisor,
     pub reporter: Reporter,
+    pub halt: Halt,
 }
 
 /// Work to be done on the venue's thread, with state that cannot leave it.
@@ -69,6 +71,7 @@ pub(crate) struct Site {
     pub dialer: Dialer,
     pub desks: HashMap<&'static str, Rc<Desk>>,
     pub feed: FeedHandle,
+    pub halt: Halt,
 }
 
 /// Takes calls from other threads into the pipeline.
@@ -79,6 +82,7 @@ impl Actor for Calls {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         attach(ctx, keep_sampling(self.0.clone()));
+        attach(ctx, self.0.halt.clone().keep_limiter_informed(self.0.pipeline.ledger.clone()));
     }
 }
 
@@ -97,7 +101,7 @@ impl Site {
         setup: Arc<VenueSetup>,
         commons: Commons,
     ) -> Result<(Rc<Site>, SiteHandle), StoreError> {
-        let Commons { store, journal, totals, clock, resolver, supervisor, reporter } = commons;
+        let Commons { store, journal, totals, clock, resolver, supervisor, reporter, halt } = commons;
         let name = setup.name;
         let transport = Transport::new(setup.profile.timeout, &setup.roots, &setup.proxy, resolver, clock)
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
@@ -165,7 +169,7 @@ impl Site {
                 }
             });
         }
-        let site = Rc::new(Site { pipeline, directory, dialer, desks, feed: feed.clone() });
+        let site = Rc::new(Site { pipeline, directory, dialer, desks, feed: feed.clone(), halt });
         let calls = supervisor.start(format!("{name}/calls"), Calls(site.clone()));
         Ok((site, SiteHandle { setup, calls, feed, orders }))
     }

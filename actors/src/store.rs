@@ -1,11 +1,14 @@
 //! The seam behind which spend and bans outlive a process and are shared with others.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
+pub use crate::halt::Halt;
 pub use crate::orders::caps::{
     Allowance, Charge, Charged, Denial, KnownOrder, OpenCap, OpenCount, SharedTotals, Standing, Usage,
     VenueOrderId,
@@ -77,33 +80,84 @@ pub trait Store: Send {
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError>;
 }
 
+/// A worker whose job has run for this long is stalled, and nothing that can do without it waits any longer.
+const STALLED_AFTER: Duration = Duration::from_secs(3);
+const LOOK_FOR_STALL_EVERY: Duration = Duration::from_millis(100);
+
+/// How a worker is doing, as other threads see it.
+#[derive(Default)]
+struct Health {
+    job_began: Option<Instant>,
+    failure: Option<String>,
+}
+
+impl Health {
+    fn is_stalled(&self) -> bool {
+        self.job_began.is_some_and(|began| began.elapsed() >= STALLED_AFTER)
+    }
+}
+
 type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 
 /// Runs blocking work on a value, on a thread of its own, so that no disk or lock stalls a socket.
 ///
 /// Each actor keeps at most one job waiting here, which bounds the queue.
-pub(crate) struct Worker<T: ?Sized>(mpsc::Sender<Option<Job<T>>>);
+pub(crate) struct Worker<T: ?Sized> {
+    jobs: mpsc::Sender<Option<Job<T>>>,
+    health: Arc<Mutex<Health>>,
+}
 
-/// Finishes a worker's queued jobs, drops its value and waits for its thread.
+/// Finishes a worker's queued jobs, drops its value and waits for its thread, unless that is stalled.
 pub(crate) type Finish = Box<dyn FnOnce() + Send + Sync>;
 
 impl<T: ?Sized> Clone for Worker<T> {
     fn clone(&self) -> Self {
-        Worker(self.0.clone())
+        Worker { jobs: self.jobs.clone(), health: self.health.clone() }
     }
 }
 
 impl<T: ?Sized + Send + 'static> Worker<T> {
     pub fn start(name: &str, mut value: Box<T>) -> std::io::Result<(Worker<T>, Finish)> {
         let (sender, jobs) = mpsc::channel::<Option<Job<T>>>();
-        let thread = crate::hub::start_thread(name, move || {
+        let (running, ended) = mpsc::channel::<()>();
+        let worker = Worker { jobs: sender, health: Arc::default() };
+        let health = worker.health.clone();
+        crate::hub::start_thread(name, move || {
             while let Ok(Some(job)) = jobs.recv() {
+                health.lock().job_began = Some(Instant::now());
                 // A job that panics drops its reply, which its caller sees as an error.
                 let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(&mut *value)));
+                health.lock().job_began = None;
             }
+            // Closing a database writes to the disk too.
+            health.lock().job_began = Some(Instant::now());
+            drop(value);
+            drop(running);
         })?;
-        let worker = Worker(sender.clone());
-        Ok((worker, Box::new(move || drop((sender.send(None), thread.join())))))
+        let own = worker.clone();
+        let ended = Mutex::new(ended);
+        let finish = move || {
+            let _ = own.jobs.send(None);
+            let is_running =
+                || ended.lock().recv_timeout(LOOK_FOR_STALL_EVERY) == Err(mpsc::RecvTimeoutError::Timeout);
+            while is_running() && !own.is_stalled() {}
+        };
+        Ok((worker, Box::new(finish)))
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.health.lock().is_stalled()
+    }
+
+    /// The error of the last job that failed since this was last asked.
+    pub fn take_failure(&self) -> Option<String> {
+        self.health.lock().failure.take()
+    }
+
+    /// Waits for `work`, which depends on this worker, or until the worker is stalled.
+    pub async fn unless_stalled(&self, work: impl Future) {
+        let mut work = std::pin::pin!(work);
+        while !self.is_stalled() && tokio::time::timeout(LOOK_FOR_STALL_EVERY, &mut work).await.is_err() {}
     }
 
     /// The job is queued at once, whether or not the future is awaited.
@@ -113,7 +167,14 @@ impl<T: ?Sized + Send + 'static> Worker<T> {
         F: FnOnce(&mut T) -> Result<R, StoreError> + Send + 'static,
     {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(Some(Box::new(move |value| drop(reply.send(job(value))))));
+        let health = self.health.clone();
+        let _ = self.jobs.send(Some(Box::new(move |value| {
+            let result = job(value);
+            if let Err(error) = &result {
+                health.lock().failure = Some(error.0.clone());
+            }
+            let _ = reply.send(result);
+        })));
         async { answer.await.unwrap_or_else(|_| Err(StoreError("the store's thread failed".into()))) }
     }
 }

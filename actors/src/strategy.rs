@@ -59,6 +59,11 @@ pub trait Strategy: Any {
     /// An order has traded.
     fn on_fill(&mut self, fill: &Fill, cx: &mut Context) {}
 
+    /// `moorline halt` has blocked new orders, or `resume` has allowed them. Cancels still go, so pull resting quotes here.
+    ///
+    /// It is also called just after [`started`](Self::started) if a halt is already in force.
+    fn on_halt(&mut self, halted: bool, cx: &mut Context) {}
+
     /// A timer is due.
     fn on_timer(&mut self, timer: Timer, cx: &mut Context) {}
 
@@ -80,6 +85,8 @@ pub struct Context {
     timers: HashMap<Timer, AbortHandle>,
     timers_set: u64,
     stopping: bool,
+    /// What `on_halt` was last told.
+    knows_of_halt: bool,
 }
 
 impl Deref for Context {
@@ -98,6 +105,7 @@ impl Context {
             timers: HashMap::new(),
             timers_set: 0,
             stopping: false,
+            knows_of_halt: false,
         }
     }
 
@@ -193,6 +201,12 @@ impl Host {
             Event::Order(order) => strategy.on_order(order, cx),
             Event::Fill(fill) => strategy.on_fill(fill, cx),
             Event::Raw(message) => strategy.on_raw(message, cx),
+            // A halt that it was told of as it started may be in its inbox as well.
+            Event::Halt(halted) if *halted == cx.knows_of_halt => {}
+            Event::Halt(halted) => {
+                cx.knows_of_halt = *halted;
+                strategy.on_halt(*halted, cx);
+            }
         }
         if event.desk().is_some() {
             cx.client.acknowledge(event.clone());
@@ -207,6 +221,7 @@ impl Host {
         }
         strategy.started(&mut self.cx);
         self.cx.drop_doubted_subscriptions();
+        Self::dispatch(&mut *strategy, &Event::Halt(self.cx.is_halted()), &mut self.cx);
         self.strategy = Some(strategy);
     }
 

@@ -14,16 +14,20 @@ use crate::{CallError, Client, NotSent, Runtime, Settings, store};
 pub(super) async fn run(file: &SettingsFile, connect: bool) -> Outcome {
     let settings = Settings::load(file.path())?;
     say(format_args!("{} is valid.\nState directory: {}", settings.file, settings.state_dir.display()))?;
-    if store::is_halted(&settings.state_dir) {
+    if store::halting::is_halted(&settings.state_dir) {
         say("New orders are halted; `moorline resume` allows them.")?;
     }
     // One that exists must be usable. A mere check does not create one.
     if !connect && settings.state_dir.exists() {
-        store::open(&settings.state_dir)?;
+        store::open(&store::Location::on_host(settings.state_dir.clone()))?;
+    }
+    let redis_outage = if connect { store::open(&settings.location())?.redis_outage } else { None };
+    if let Some(outage) = &redis_outage {
+        say(format_args!("FAILED: {outage}"))?;
     }
     let running = connect.then(|| Runtime::new(settings.clone().without_ports()).start()).transpose()?;
     let client = running.as_ref().map(|running| running.client("(check)").0);
-    let mut well = true;
+    let mut well = redis_outage.is_none();
     for venue in &settings.venues {
         say(format_args!(
             "\n{}: {}{}",

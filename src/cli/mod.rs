@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::signals::Signals;
+use crate::store::emergency;
 use crate::{CallError, Error, FeedError, Running, Runtime, Settings, SettingsError, StoreError};
 
 const DEFAULT_FILE: &str = "moorline.toml";
@@ -107,6 +108,10 @@ impl SettingsFile {
 
     /// Starts the one venue that a command is about, and contacts no other.
     fn start(&self, venue: &str) -> Result<Running, Failure> {
+        Ok(Runtime::new(self.settings_for(venue)?).start()?)
+    }
+
+    fn settings_for(&self, venue: &str) -> Result<Settings, Failure> {
         let name = venue.split('/').next().unwrap_or(venue).trim();
         let mut settings = Settings::load(self.path())?;
         let listed: Vec<_> = settings.venues.iter().map(|venue| venue.name).collect();
@@ -118,10 +123,36 @@ impl SettingsFile {
                 listed.join(", ")
             )));
         }
-        // A typed order is meant to outlast the command.
-        let keys = settings.venues.iter_mut().flat_map(|venue| &mut venue.keys);
-        keys.for_each(|key| std::sync::Arc::make_mut(key).cancel_on_exit = false);
-        Ok(Runtime::new(settings.without_ports()).start()?)
+        Ok(for_command(settings))
+    }
+}
+
+fn for_command(mut settings: Settings) -> Settings {
+    // A typed order is meant to outlast the command.
+    let keys = settings.venues.iter_mut().flat_map(|venue| &mut venue.keys);
+    keys.for_each(|key| std::sync::Arc::make_mut(key).cancel_on_exit = false);
+    settings.without_ports()
+}
+
+/// Starts a command that cancels or looks at an account, which no trouble of the store may keep from running.
+fn start_in_any_state(settings: Settings) -> Result<Running, Failure> {
+    note_dry_runs(&settings);
+    match Runtime::new(settings.clone()).start_with(emergency::open_or_stand_in) {
+        // The store worked a moment ago.
+        Err(Error::State(error)) => {
+            Ok(Runtime::new(settings).start_with(|location| emergency::stand_in(location, &error))?)
+        }
+        started => Ok(started?),
+    }
+}
+
+fn note_dry_runs(settings: &Settings) {
+    for venue in settings.venues.iter().filter(|venue| venue.dry_run) {
+        eprintln!(
+            "note: {} is a dry run. This command has a new pretend account of its own, which is neither the real \
+             account nor a running bot's pretend one",
+            venue.name
+        );
     }
 }
 
@@ -157,8 +188,8 @@ async fn run(command: Command, file: SettingsFile) -> Outcome {
         Command::Status(status) => unless_interrupted(&mut signals, status.run(&file)).await,
         Command::Order(order) => order.run(&file, signals).await,
         Command::Balances(at) => at.balances(&file, signals).await,
-        Command::Halt => halt::set(&file, true),
-        Command::Resume => halt::set(&file, false),
+        Command::Halt => halt::halt(&file),
+        Command::Resume => halt::resume(&file),
         Command::Sim(simulate) => simulate.run(signals).await,
     }
 }

@@ -8,7 +8,7 @@ use moorline_actors::venue::parse_decimal;
 use tokio::time::timeout;
 
 use super::output::Lines;
-use super::{Failure, Outcome, SettingsFile, unless_interrupted};
+use super::{Failure, Outcome, SettingsFile, note_dry_runs, start_in_any_state, unless_interrupted};
 use crate::signals::Signals;
 use crate::{
     Amount, CallError, Client, Decimal, Event, Events, NewOrder, Order, OrderId, OrderState, Side,
@@ -113,7 +113,8 @@ impl At {
         mut signals: Signals,
         work: impl AsyncFnOnce(&Client, &mut Lines) -> Result<(), CallError>,
     ) -> Outcome {
-        let (running, mut lines) = (file.start(&self.venue)?, Lines::new(self.json));
+        let (running, mut lines) =
+            (start_in_any_state(file.settings_for(&self.venue)?)?, Lines::new(self.json));
         let print = async {
             work(&running.client(CALLER).0, &mut lines).await?;
             lines.flush()?;
@@ -189,7 +190,9 @@ impl Place {
 
     async fn run(self, file: &SettingsFile, mut signals: Signals) -> Outcome {
         let (venue, order) = (&self.at.venue, self.order()?);
-        let running = file.start(venue)?;
+        let settings = file.settings_for(venue)?;
+        note_dry_runs(&settings);
+        let running = crate::Runtime::new(settings).start()?;
         let (client, mut events) = running.client(CALLER);
         // Neither of these should eat into the order's own deadline.
         let prepare = async {

@@ -26,6 +26,7 @@ use serde::de::DeserializeOwned;
 
 use self::document::Document;
 use self::table::Table;
+use crate::store::Location;
 use crate::venues::Kind;
 
 /// Everything that is wrong with a settings file.
@@ -156,6 +157,30 @@ impl Settings {
             root.abandon();
             state_dir
         })
+    }
+
+    /// The same, with its Redis.
+    #[cfg(feature = "cli")]
+    pub(crate) fn location_of(path: &Path) -> Result<Location, SettingsError> {
+        Document::open(path)?.read(|root| {
+            #[cfg(not(feature = "redis"))]
+            root.needs_feature("shared", "redis");
+            let location = Location {
+                dir: state_dir(root),
+                #[cfg(feature = "redis")]
+                shared: shared::read(root.table("shared")),
+            };
+            root.abandon();
+            location
+        })
+    }
+
+    pub(crate) fn location(&self) -> Location {
+        Location {
+            dir: self.state_dir.clone(),
+            #[cfg(feature = "redis")]
+            shared: self.shared.clone(),
+        }
     }
 
     /// For a command that may run beside the process that has the ports and sends the alerts.

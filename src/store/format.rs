@@ -20,14 +20,24 @@ pub(super) struct Layout {
     /// Its tables in format 1. A new database starts from these too, so that there is one way to format 2.
     format_1: &'static str,
     to_format_2: fn(&Connection) -> rusqlite::Result<()>,
+    /// Sets up a connection for everyday use.
+    pub configure: fn(&Connection) -> rusqlite::Result<()>,
 }
 
 /// Its records are the same in both formats, since hosts of both releases may share them through Redis.
-pub(super) const LIMITS: Layout =
-    Layout { file: "limits.db", format_1: limits::SCHEMA, to_format_2: |_| Ok(()) };
+pub(super) const LIMITS: Layout = Layout {
+    file: "limits.db",
+    format_1: limits::SCHEMA,
+    to_format_2: |_| Ok(()),
+    configure: limits::configure,
+};
 
-pub(super) const ORDERS: Layout =
-    Layout { file: "orders.db", format_1: journal::SCHEMA, to_format_2: journal::upgrade_to_format_2 };
+pub(super) const ORDERS: Layout = Layout {
+    file: "orders.db",
+    format_1: journal::SCHEMA,
+    to_format_2: journal::upgrade_to_format_2,
+    configure: journal::configure,
+};
 
 impl Layout {
     /// Brings a database from format `from`, which is 0 for an empty one, to the current format.
@@ -45,6 +55,18 @@ impl Layout {
 
 pub(super) fn version(database: &Connection) -> rusqlite::Result<u32> {
     database.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+/// A real write that changes nothing.
+pub(super) fn try_writing(database: &mut Connection) -> rusqlite::Result<()> {
+    let transaction = database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+    transaction.pragma_update(None, "user_version", version(&transaction)?)?;
+    transaction.commit()
+}
+
+pub(super) fn tables(database: &Connection) -> rusqlite::Result<Vec<String>> {
+    let select = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'";
+    database.prepare(select)?.query_map([], |row| row.get(0))?.collect()
 }
 
 /// A name for this process that no other has had.

@@ -10,7 +10,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use rust_decimal::Decimal;
 
 use super::caps::{self, Counts};
-use super::{StateDir, is_halted};
+use super::{Database, StateDir, format};
 
 /// The tables of format 1. They never change; [`upgrade_to_format_2`] builds on them.
 pub(super) const SCHEMA: &str = "
@@ -33,22 +33,24 @@ pub(super) fn upgrade_to_format_2(journal: &Connection) -> rusqlite::Result<()> 
     )
 }
 
+pub(super) fn configure(database: &Connection) -> rusqlite::Result<()> {
+    database.pragma_update(None, "synchronous", "full")?;
+    database.pragma_update(None, "fullfsync", true)
+}
+
 pub(crate) struct SqliteJournal {
-    database: Connection,
+    database: Database,
     dir: Arc<StateDir>,
     clock: Clock,
 }
 
 impl SqliteJournal {
     pub(super) fn new(
-        database: Connection,
+        database: Database,
         dir: Arc<StateDir>,
         clock: Clock,
     ) -> Result<SqliteJournal, StoreError> {
-        let full = database
-            .pragma_update(None, "synchronous", "full")
-            .and_then(|()| database.pragma_update(None, "fullfsync", true));
-        full.map_err(|error| dir.error(&error))?;
+        configure(&database.lock()).map_err(|error| dir.error(&error))?;
         Ok(SqliteJournal { database, dir, clock })
     }
 }
@@ -94,8 +96,9 @@ impl Journal for SqliteJournal {
     ) -> Result<Vec<Entry>, StoreError> {
         let dir = &self.dir;
         let failed = |error| dir.error(&error);
+        let mut database = self.database.lock();
         let transaction =
-            self.database.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
+            database.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
         let mut orphans = Vec::new();
         for (file, process, entry) in entries_of(&transaction, owner).map_err(failed)? {
             let same_or_moved = file == owner.file || matches!(std::fs::exists(&file), Ok(false));
@@ -114,16 +117,21 @@ impl Journal for SqliteJournal {
         Ok(orphans)
     }
 
+    fn try_writing(&mut self) -> Result<(), StoreError> {
+        format::try_writing(&mut self.database.lock()).map_err(|error| self.dir.error(&error))
+    }
+
     fn usage(&mut self, account: &str) -> Result<Usage, StoreError> {
-        Counts::new(&self.database, &self.dir, self.clock.now())
+        Counts::new(&self.database.lock(), &self.dir, self.clock.now())
             .usage(account)
             .map_err(|error| self.dir.error(&error))
     }
 
     fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Written>, StoreError> {
-        let (dir, halted) = (&self.dir, is_halted(&self.dir.path));
+        let (dir, halted) = (&self.dir, self.dir.is_halted());
+        let mut database = self.database.lock();
         let mut write = || {
-            let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let now = self.clock.now();
             let mut counts = Counts::new(&transaction, dir, now);
             let apply = |write: &JournalWrite| -> rusqlite::Result<Written> {

@@ -1,13 +1,14 @@
 //! Records of spend and bans in SQLite, and the clock that the processes of a host agree on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorline_actors::store::{Change, Clock, Store, StoreError, Time, Transaction};
+use moorline_actors::store::{Change, Clock, Store, StoreError, Time, Transaction, Viewpoint};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
-use super::{StateDir, damaged, is_halted};
+use super::{Database, StateDir, damaged};
 
 pub(super) const SCHEMA: &str = "
     CREATE TABLE records (key TEXT PRIMARY KEY, body TEXT NOT NULL);
@@ -16,10 +17,35 @@ pub(super) const SCHEMA: &str = "
 /// Past this, the process goes on within its standing share and asks again.
 const LOCK_WAIT: Duration = Duration::from_millis(200);
 
-pub(crate) struct SqliteStore {
-    database: Connection,
+pub(super) fn configure(database: &Connection) -> rusqlite::Result<()> {
+    database.busy_timeout(LOCK_WAIT)?;
+    database.pragma_update(None, "synchronous", "normal")
+}
+
+/// This process's clock, and the clock of the times in the database.
+///
+/// They differ only if the directory was deleted, and another process made a new one with a clock of its own.
+#[derive(Clone)]
+pub(super) struct HostClock {
+    own: Clock,
+    stored_boot: Arc<AtomicI64>,
+}
+
+impl HostClock {
+    pub fn stored(&self) -> Clock {
+        Clock { boot: Time(self.stored_boot.load(Relaxed)) }
+    }
+
+    /// The caller holds the database's connection, so no change is under way.
+    pub fn set_stored(&self, clock: Clock) {
+        self.stored_boot.store(clock.boot.0, Relaxed);
+    }
+}
+
+pub(super) struct SqliteStore {
+    pub(super) database: Database,
     pub(super) dir: Arc<StateDir>,
-    pub(super) clock: Clock,
+    pub(super) clock: HostClock,
     clock_saved: Time,
 }
 
@@ -45,14 +71,15 @@ fn wall() -> Time {
     Time(Timestamp::now().as_microsecond())
 }
 
-fn save_clock(database: &Connection, clock: Clock) -> rusqlite::Result<()> {
+pub(super) fn save_clock(database: &Connection, clock: Clock) -> rusqlite::Result<()> {
     let mut save = database.prepare_cached("INSERT OR REPLACE INTO clock VALUES (1, ?, ?, ?)")?;
     save.execute((clock.boot.0, clock.now().0, wall().0)).map(drop)
 }
 
 impl SqliteStore {
-    pub(super) fn new(database: Connection, dir: Arc<StateDir>) -> Result<SqliteStore, StoreError> {
+    pub(super) fn new(shared: Database, dir: Arc<StateDir>) -> Result<SqliteStore, StoreError> {
         let prepare = || {
+            let database = shared.lock();
             let read = |row: &rusqlite::Row<'_>| {
                 Ok(Mark { boot: Time(row.get(0)?), seen: Time(row.get(1)?), wall: Time(row.get(2)?) })
             };
@@ -63,28 +90,40 @@ impl SqliteStore {
             if mark.is_none_or(|mark| mark.boot != clock.boot) {
                 save_clock(&database, clock)?;
             }
-            database.busy_timeout(LOCK_WAIT)?;
-            database.pragma_update(None, "synchronous", "normal")?;
-            Ok(clock)
+            configure(&database)?;
+            Ok(HostClock { own: clock, stored_boot: Arc::new(clock.boot.0.into()) })
         };
         let clock = prepare().map_err(|error| dir.error(&error))?;
-        Ok(SqliteStore { database, dir, clock, clock_saved: Time(0) })
+        Ok(SqliteStore { database: shared, dir, clock, clock_saved: Time(0) })
     }
 
-    fn swap(&mut self, key: &str, change: Change<'_>) -> rusqlite::Result<Result<(), String>> {
+    #[cfg(feature = "cli")]
+    pub(super) fn try_writing(&self) -> Result<(), StoreError> {
+        super::format::try_writing(&mut self.database.lock()).map_err(|error| self.dir.error(&error))
+    }
+
+    fn swap(
+        &mut self,
+        database: &mut Connection,
+        key: &str,
+        change: Change<'_>,
+    ) -> rusqlite::Result<Result<(), String>> {
         let dir = &self.dir;
-        let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let record: Option<String> = transaction
             .prepare_cached("SELECT body FROM records WHERE key = ?")?
             .query_row([key], |row| row.get(0))
             .optional()?;
-        let (now, is_alive) = (self.clock.now(), &|process: &str| dir.is_alive(process));
+        let (now, is_alive) = (self.clock.own.now(), &|process: &str| dir.is_alive(process));
         let changed = match change(Transaction {
             record: record.as_deref(),
             now,
             process: &dir.process,
             is_alive,
-            viewpoint: Default::default(),
+            viewpoint: Viewpoint {
+                ahead: self.clock.stored().boot.0 - self.clock.own.boot.0,
+                ..Viewpoint::default()
+            },
         }) {
             Ok(changed) => changed,
             Err(problem) => return Ok(Err(problem)),
@@ -93,7 +132,7 @@ impl SqliteStore {
             .prepare_cached("INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2")?
             .execute((key, changed))?;
         if now >= self.clock_saved + Duration::from_secs(1) {
-            save_clock(&transaction, self.clock)?;
+            save_clock(&transaction, self.clock.stored())?;
             self.clock_saved = now;
         }
         transaction.commit().map(Ok)
@@ -102,21 +141,23 @@ impl SqliteStore {
 
 impl Store for SqliteStore {
     fn clock(&self) -> Clock {
-        self.clock
+        self.clock.own
     }
 
     fn is_halted(&self) -> bool {
-        is_halted(&self.dir.path)
+        self.dir.is_halted()
     }
 
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError> {
+        let shared = self.database.connection.clone();
         let mut run = || {
+            let database = &mut shared.lock();
             if !durable {
-                return self.swap(key, change);
+                return self.swap(database, key, change);
             }
-            self.database.pragma_update(None, "synchronous", "full")?;
-            let swapped = self.swap(key, change);
-            self.database.pragma_update(None, "synchronous", "normal").and(swapped)
+            database.pragma_update(None, "synchronous", "full")?;
+            let swapped = self.swap(database, key, change);
+            database.pragma_update(None, "synchronous", "normal").and(swapped)
         };
         let swapped = run().map_err(|error| self.dir.error(&error))?;
         swapped.map_err(|problem| damaged(&self.dir.path, format_args!("the record of {key}: {problem}")))

@@ -4,43 +4,81 @@
 //! limits.db      one record of spend and bans for each venue address
 //! orders.db      the order journal
 //! processes/     a file for each running process, locked for as long as it lives
+//! strategies/    a file for each strategy that can trade, locked while it runs
 //! halt           present while new orders are halted
+//! resumed        the stamp of the last resume
 //! lock           held while a process opens the directory; not empty once the databases exist
 //! ```
 
 mod caps;
+mod directory;
+#[cfg(feature = "cli")]
+pub(crate) mod emergency;
+mod files;
 mod format;
+mod halt;
+#[cfg(feature = "cli")]
+pub(crate) mod halting;
 mod journal;
 mod limits;
 #[cfg(feature = "redis")]
 mod redis;
+mod restore;
+mod strategies;
 #[cfg(feature = "redis")]
 mod totals;
+mod watcher;
 
 use std::fmt::Display;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use moorline_actors::store::StoreError;
-use rusqlite::{Connection, ErrorCode};
+use moorline_actors::hub::{Problems, start_thread};
+use moorline_actors::store::{Halt, Journal, SharedTotals, Store, StoreError};
+use rusqlite::ErrorCode;
 
-use self::format::{FORMAT, Layout};
-pub(crate) use self::journal::SqliteJournal;
-pub(crate) use self::limits::SqliteStore;
-#[cfg(feature = "redis")]
-pub(crate) use self::redis::RedisStore;
+use self::directory::{Database, StateDir};
+use self::journal::SqliteJournal;
+use self::limits::SqliteStore;
+use self::restore::Contents;
+pub(crate) use self::watcher::Watcher;
+use crate::error::Error;
 
-const OPEN_WITHIN: Duration = Duration::from_secs(5);
+/// Longer than the waits for the directory's lock and a database's together.
+const OPEN_WITHIN: Duration = Duration::from_secs(15);
 
-/// This process's place in a state directory.
-pub(crate) struct StateDir {
-    path: PathBuf,
-    process: String,
-    /// The operating system lets go of this lock when the process ends, however it ends.
-    _alive: File,
+/// Where a settings file keeps its state.
+#[derive(Clone)]
+pub(crate) struct Location {
+    pub dir: PathBuf,
+    #[cfg(feature = "redis")]
+    pub shared: Option<crate::settings::shared::Shared>,
+}
+
+/// The state, open.
+pub(crate) struct State {
+    /// Spend, bans and tokens: in Redis if the settings name one, and else in the directory.
+    pub store: Box<dyn Store>,
+    pub journal: Box<dyn Journal>,
+    pub totals: Option<Box<dyn SharedTotals>>,
+    pub directory: Directory,
+    /// Why Redis could not be reached as the state was opened, if it could not.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub redis_outage: Option<StoreError>,
+    /// Why Redis will not work until it or the settings are changed, if it will not.
+    redis_refusal: Option<StoreError>,
+}
+
+/// What a runtime needs of the state directory, apart from the two stores.
+pub(crate) struct Directory(Contents);
+
+/// Takes strategies' locks, from any thread.
+#[derive(Clone)]
+pub(crate) struct StrategyLocker {
+    dir: Arc<StateDir>,
+    /// Each account that the settings may trade with, together with the settings file.
+    scopes: Arc<[String]>,
 }
 
 fn failed(path: &Path, error: impl Display) -> StoreError {
@@ -56,6 +94,17 @@ fn unwritable(path: &Path, error: impl Display) -> StoreError {
     failed(path, format_args!("{error}; make it a writable directory with free space, or set `state_dir`"))
 }
 
+fn no_answer(path: &Path) -> StoreError {
+    failed(
+        path,
+        "it does not answer; its disk may be stalled, or a frozen Moorline process may hold its lock",
+    )
+}
+
+fn thread_error(error: std::io::Error) -> StoreError {
+    StoreError(format!("a thread cannot be started: {error}"))
+}
+
 fn sql_error(path: &Path, error: &rusqlite::Error) -> StoreError {
     match error.sqlite_error_code() {
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => failed(
@@ -67,151 +116,106 @@ fn sql_error(path: &Path, error: &rusqlite::Error) -> StoreError {
     }
 }
 
-fn create_private_dir(path: &Path) -> io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
+/// Runs `work` on a thread of its own, since a stalled disk holds a thread for good. `None` if it takes too long.
+fn within<T: Send + 'static>(
+    patience: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Option<T>, StoreError> {
+    let (sender, answer) = mpsc::channel();
+    start_thread("moorline-open", move || drop(sender.send(work()))).map_err(thread_error)?;
+    Ok(answer.recv_timeout(patience).ok())
 }
 
-fn open_private_file(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.read(true).write(true).create(true).truncate(false).open(path)
-}
-
-/// Blocks or allows new orders in every process that uses the directory.
-#[cfg(feature = "cli")]
-pub(crate) fn set_halted(path: &Path, halted: bool) -> Result<(), StoreError> {
-    let done = match halted {
-        true => create_private_dir(path).and_then(|()| open_private_file(&path.join("halt"))?.sync_all()),
-        false => fs::remove_file(path.join("halt"))
-            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }),
+/// Opens the state, upgrading it if need be. A Redis that is merely down is no error.
+pub(crate) fn open(location: &Location) -> Result<State, StoreError> {
+    let own = location.clone();
+    let open = move || {
+        let dir = Arc::new(StateDir::new(&own.dir));
+        let lock = dir.enter()?;
+        let limits = dir.connect(&format::LIMITS, lock.is_new)?;
+        dir.upgrade(&limits)?;
+        let limits = SqliteStore::new(limits, dir.clone())?;
+        let orders = dir.connect(&format::ORDERS, lock.is_new)?;
+        dir.upgrade(&orders)?;
+        dir.mark_complete(lock)?;
+        let mut state = State::new(&own, limits, orders)?;
+        state.redis_refusal.take().map_or(Ok(()), Err)?;
+        // Whatever keeps this from working has failed the opening, or will show as a failing store.
+        let _ = dir.halt.sync_with_directory();
+        Ok(state)
     };
-    done.map_err(|error| unwritable(path, error))
+    within(OPEN_WITHIN, open)?.unwrap_or_else(|| Err(no_answer(&location.dir)))
 }
 
-/// If the answer cannot be had, orders stay halted.
-pub(crate) fn is_halted(path: &Path) -> bool {
-    path.join("halt").try_exists().unwrap_or(true)
-}
-
-/// Whether any process that uses the directory is running.
-#[cfg(feature = "cli")]
-pub(crate) fn is_in_use(path: &Path) -> bool {
-    live_processes(path).next().is_some()
-}
-
-/// The names of the running processes that use the directory.
-fn live_processes(path: &Path) -> impl Iterator<Item = String> {
-    let files = fs::read_dir(path.join("processes")).into_iter().flatten().flatten();
-    files.filter(|file| is_held(&file.path())).map(|file| file.file_name().to_string_lossy().into_owned())
-}
-
-/// Whether the process whose file this is still runs.
-fn is_held(file: &Path) -> bool {
-    match File::open(file) {
-        Ok(file) => file.try_lock_shared().is_err(),
-        Err(error) => error.kind() != io::ErrorKind::NotFound,
+impl Location {
+    #[cfg(feature = "cli")]
+    pub fn on_host(dir: PathBuf) -> Location {
+        Location {
+            dir,
+            #[cfg(feature = "redis")]
+            shared: None,
+        }
     }
 }
 
-pub(crate) fn open(path: &Path) -> Result<(SqliteStore, SqliteJournal), StoreError> {
-    let io_error = |error| unwritable(path, error);
-    create_private_dir(&path.join("processes")).map_err(io_error)?;
-    let mut lock = open_private_file(&path.join("lock")).map_err(io_error)?;
-    let began = Instant::now();
-    while let Err(error) = lock.try_lock() {
-        match error {
-            TryLockError::WouldBlock if began.elapsed() < OPEN_WITHIN => {
-                std::thread::sleep(Duration::from_millis(2))
-            }
-            TryLockError::WouldBlock => {
-                return Err(failed(path, "another Moorline process is stuck opening it"));
-            }
-            TryLockError::Error(error) => return Err(io_error(error)),
+impl State {
+    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
+    fn new(location: &Location, limits: SqliteStore, orders: Database) -> Result<State, StoreError> {
+        let dir = limits.dir.clone();
+        let journal = SqliteJournal::new(orders.clone(), dir.clone(), limits.clock())?;
+        let journal = Box::new(journal);
+        let directory =
+            Directory(Contents { dir, limits: limits.database.clone(), orders, clock: limits.clock.clone() });
+        #[cfg(feature = "redis")]
+        if let Some(shared) = &location.shared {
+            let mut store = redis::RedisStore::new(shared, limits)?;
+            let (redis_outage, redis_refusal) = match store.try_updating() {
+                Ok(()) => (None, None),
+                Err(redis::Failure::Down(error)) => (Some(error), None),
+                Err(redis::Failure::Refused(error)) => (None, Some(error)),
+            };
+            let totals = Some(Box::new(store.totals()) as _);
+            return Ok(State {
+                store: Box::new(store),
+                journal,
+                totals,
+                directory,
+                redis_outage,
+                redis_refusal,
+            });
         }
+        Ok(State {
+            store: Box::new(limits),
+            journal,
+            totals: None,
+            directory,
+            redis_outage: None,
+            redis_refusal: None,
+        })
     }
-    let process = format::new_process_name();
-    let alive = open_private_file(&path.join("processes").join(&process)).map_err(io_error)?;
-    alive.lock().map_err(io_error)?;
-    let dir = Arc::new(StateDir { path: path.to_owned(), process, _alive: alive });
-    for entry in fs::read_dir(path.join("processes")).map_err(io_error)?.flatten() {
-        if !dir.is_alive(&entry.file_name().to_string_lossy()) {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
-
-    let is_new = lock.metadata().map_err(io_error)?.len() == 0;
-    let store = SqliteStore::new(dir.database(&format::LIMITS, is_new)?, dir.clone())?;
-    let journal = SqliteJournal::new(dir.database(&format::ORDERS, is_new)?, dir.clone(), store.clock)?;
-    if is_new {
-        lock.write_all(b"moorline\n").map_err(io_error)?;
-    }
-    Ok((store, journal))
 }
 
-impl StateDir {
-    fn is_alive(&self, process: &str) -> bool {
-        process == self.process || is_held(&self.path.join("processes").join(process))
+impl Directory {
+    pub fn halt(&self) -> Halt {
+        self.0.dir.halt.published.clone()
     }
 
-    fn error(&self, error: &rusqlite::Error) -> StoreError {
-        sql_error(&self.path, error)
+    pub fn strategy_locker(&self, scopes: Vec<String>) -> StrategyLocker {
+        StrategyLocker { dir: self.0.dir.clone(), scopes: scopes.into() }
     }
 
-    /// A process of the older release would go on writing format 1 into an upgraded database.
-    fn check_that_no_older_release_runs(&self) -> Result<(), StoreError> {
-        let older: Vec<_> =
-            live_processes(&self.path).filter(|name| format::is_of_older_release(name)).collect();
-        if older.is_empty() {
-            return Ok(());
-        }
-        let pids: Vec<_> = older.iter().map(|name| format::pid_of(name)).collect();
-        Err(failed(
-            &self.path,
-            format_args!(
-                "it has to be upgraded, and an older Moorline still uses it (process {}); stop that first",
-                pids.join(", ")
-            ),
-        ))
+    /// Follows the halt, and writes the directory back if it is deleted.
+    pub fn watch(self, problems: Problems) -> Result<Watcher, StoreError> {
+        Watcher::start(self.0, problems)
     }
+}
 
-    fn database(&self, layout: &Layout, may_create: bool) -> Result<Connection, StoreError> {
-        let name = layout.file;
-        let file = self.path.join(name);
-        // Closing any handle on a database drops this process's locks on it, so only a new one is touched.
-        if !file.exists() {
-            open_private_file(&file).map_err(|error| unwritable(&self.path, error))?;
-        }
-        let open = || {
-            let database = Connection::open(&file)?;
-            database.busy_timeout(OPEN_WITHIN)?;
-            // The log grows while a frozen process keeps it from being folded in, and would never shrink again.
-            database.pragma_update(None, "journal_size_limit", 4 << 20)?;
-            let version = format::version(&database)?;
-            if version == 0 && may_create {
-                database.pragma_update(None, "journal_mode", "wal")?;
-            }
-            let check: String = database.pragma_query_value(None, "quick_check", |row| row.get(0))?;
-            Ok((database, version, check))
-        };
-        let (database, version, check) = open().map_err(|error| self.error(&error))?;
-        if version == 0 && !may_create {
-            return Err(damaged(&self.path, format_args!("{name} is missing or empty")));
-        }
-        if version > FORMAT {
-            let problem = format_args!("a newer Moorline wrote it, in format {version}; upgrade this one");
-            return Err(failed(&self.path, problem));
-        }
-        if check != "ok" {
-            return Err(damaged(&self.path, format_args!("{name} fails its check")));
-        }
-        if version < FORMAT {
-            self.check_that_no_older_release_runs()?;
-            layout.upgrade(&database, version).map_err(|error| self.error(&error))?;
-        }
-        Ok(database)
+impl StrategyLocker {
+    /// Fails if another process runs this strategy. It blocks while it waits for one that may be stopping.
+    pub fn lock(&self, strategy: &str) -> Result<(), Error> {
+        let (StrategyLocker { dir, scopes }, name) = (self.clone(), strategy.to_owned());
+        let take = move || scopes.iter().try_for_each(|scope| dir.strategies.take(scope, &name));
+        within(strategies::WAIT_FOR_STOPPING + OPEN_WITHIN, take)?
+            .unwrap_or_else(|| Err(no_answer(&self.dir.path).into()))
     }
 }

@@ -3,34 +3,50 @@
 //! ```text
 //! moorline:1:record:KEY   a hash: `body`, `created` and `revision`; times in it are on Redis's clock
 //! moorline:1:processes    a hash: when each process was last heard from
+//! moorline:1:turns:KEY    a hash: the processes that wait to change that record
+//! moorline:1:halt         a hash whose field is the latest halt or resume
 //! ```
 //!
 //! Each record is also copied to the state directory, so that its bans and tokens outlive Redis's memory.
 
+pub(super) mod connection;
+pub(super) mod halt;
+mod link;
+mod turns;
+
 use std::collections::HashMap;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::time::Duration;
 
+use moorline_actors::hub::start_thread;
 use moorline_actors::store::{Change, Clock, Store, StoreError, Time, Transaction, Viewpoint};
-use redis::{Client, Connection, ErrorKind, RedisError, RedisResult};
+use redis::{Client, RedisResult};
 
-use super::SqliteStore;
+pub(super) use self::connection::Failure;
+use self::connection::{explain, failed};
+use self::link::{Link, Reading, Writer};
 use super::totals::RedisTotals;
+use super::{SqliteStore, thread_error};
 use crate::settings::shared::Shared;
 
 const PROCESSES: &str = "moorline:1:processes";
-/// Past this, the process goes on within its standing share and asks again.
-const PATIENCE: Duration = Duration::from_secs(1);
-const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Another host's process that has been silent this long is taken for dead.
 const LEASE: Duration = Duration::from_secs(60);
-/// A change is tried this often while other hosts keep getting in first.
-const ATTEMPTS: u32 = 50;
+/// A change is tried for this long while other hosts keep getting in first.
+const TRY_FOR: Duration = Duration::from_secs(2);
+const LOOK_AT_LINE_EVERY: Duration = Duration::from_millis(2);
 const COPY_EVERY: Duration = Duration::from_secs(5);
+/// The name of the link that all seldom changed records share.
+const COMMON_LINK: &str = "";
+/// The record that a start changes, to learn whether this Redis can do all that we need.
+const TRIAL_RECORD: &str = "trial";
 
-pub(crate) struct RedisStore {
+pub(super) struct RedisStore {
     client: Client,
-    connection: Option<Connection>,
+    /// Each venue's record has a link of its own, on which it stays watched between changes.
+    links: HashMap<String, Link>,
+    /// Whether the last change failed for want of Redis, and not for damage to a record.
+    is_down: bool,
     ip: Option<String>,
     local: SqliteStore,
     /// `host:process`, where the host is known by its state directory.
@@ -39,8 +55,8 @@ pub(crate) struct RedisStore {
     /// How far Redis's clock is ahead of ours, in microseconds.
     ahead: i64,
     known: HashMap<String, Known>,
-    /// Dropping it ends the heartbeat.
-    _beating: mpsc::Sender<()>,
+    /// Dropping it ends the thread that follows the halt.
+    _following: mpsc::Sender<()>,
 }
 
 /// What we last wrote to a record, by which we can tell that Redis has forgotten it.
@@ -48,33 +64,6 @@ pub(crate) struct RedisStore {
 struct Known {
     version: Option<(i64, u64)>,
     copied: Time,
-}
-
-pub(super) fn connect(client: &Client) -> RedisResult<Connection> {
-    let connection = client.get_connection_with_timeout(PATIENCE)?;
-    connection.set_read_timeout(Some(PATIENCE))?;
-    connection.set_write_timeout(Some(PATIENCE))?;
-    Ok(connection)
-}
-
-pub(super) fn micros((seconds, micros): (i64, i64)) -> i64 {
-    seconds.saturating_mul(1_000_000).saturating_add(micros)
-}
-
-/// An idle process writes no record, and must still be known to be alive.
-fn beat(client: &Client, process: &str, ended: &mpsc::Receiver<()>) {
-    let mut kept = None;
-    while ended.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
-        let beat = |mut connection: Connection| {
-            let now = micros(redis::cmd("TIME").query(&mut connection)?);
-            redis::cmd("HSET").arg(PROCESSES).arg(process).arg(now).exec(&mut connection).map(|()| connection)
-        };
-        kept = kept.take().map_or_else(|| connect(client), Ok).and_then(beat).ok();
-    }
-}
-
-pub(super) fn failed(client: &Client, error: impl std::fmt::Display) -> StoreError {
-    StoreError(format!("Redis at {} cannot be used: {error}", client.get_connection_info().addr()))
 }
 
 /// Reads a record of the state directory, and replaces it if there is a new text.
@@ -93,22 +82,9 @@ fn local_copy(
 }
 
 impl RedisStore {
-    /// A Redis that refuses us is a mistake in the settings. One that is merely down is not.
-    pub fn open(shared: &Shared, mut local: SqliteStore) -> Result<RedisStore, StoreError> {
+    /// It does not contact Redis.
+    pub fn new(shared: &Shared, mut local: SqliteStore) -> Result<RedisStore, StoreError> {
         let client = shared.client.clone();
-        let ping = |mut connection: Connection| redis::cmd("PING").exec(&mut connection).map(|()| connection);
-        let is_down = |error: &RedisError| {
-            error.is_timeout()
-                || error.is_connection_refusal()
-                || error.code() == Some("LOADING")
-                || (error.kind() == ErrorKind::Io && !error.to_string().contains("certificate"))
-        };
-        let connection = match connect(&client).and_then(ping) {
-            Err(error) if !is_down(&error) => {
-                return Err(failed(&client, format_args!("{error}; check [shared]")));
-            }
-            connected => connected.ok(),
-        };
         let mut host = String::new();
         local.update("host", false, &mut |transaction| {
             host =
@@ -118,11 +94,33 @@ impl RedisStore {
         let ahead =
             local_copy(&mut local, "clock", None, false)?.and_then(|text| text.parse().ok()).unwrap_or(0);
         let process = format!("{host}:{}", local.dir.process);
-        let ((beating, ended), heart) = (mpsc::channel(), (client.clone(), process.clone()));
-        let thread = std::thread::Builder::new().name("moorline-redis".into());
-        thread.spawn(move || beat(&heart.0, &heart.1, &ended)).map_err(|error| failed(&client, error))?;
-        let (ip, known) = (shared.ip.clone(), HashMap::new());
-        Ok(RedisStore { client, connection, ip, local, process, host, ahead, known, _beating: beating })
+        let (following, ended) = mpsc::channel();
+        let follow = {
+            let (client, process, halt) = (client.clone(), process.clone(), local.dir.halt.clone());
+            move || halt::keep_following(&client, &process, &halt, &ended)
+        };
+        start_thread("moorline-redis", follow).map_err(thread_error)?;
+        Ok(RedisStore {
+            client,
+            links: HashMap::new(),
+            is_down: false,
+            ip: shared.ip.clone(),
+            local,
+            process,
+            host,
+            ahead,
+            known: HashMap::new(),
+            _following: following,
+        })
+    }
+
+    /// Makes one real change and reads the halt. A cluster, a replica or a restricted user passes any lesser test.
+    pub fn try_updating(&mut self) -> Result<(), Failure> {
+        // It takes in this host's halt, which Redis may lack.
+        self.is_halted();
+        self.swap(TRIAL_RECORD, COMMON_LINK, &mut |_| Ok(String::new()))?;
+        let Some(link) = self.links.get_mut(COMMON_LINK) else { return Ok(()) };
+        halt::sync(&mut link.connection, &self.local.dir.halt).map_err(|error| explain(&self.client, &error))
     }
 
     /// This host's place among the totals against `max_period_value`, with a connection of its own.
@@ -157,58 +155,36 @@ impl RedisStore {
         }
     }
 
+    fn writer(&self, waiting_since: Option<i64>) -> Writer<'_> {
+        Writer { process: &self.process, waiting_since, now: self.clock().now().0 + self.ahead }
+    }
+
     /// One optimistic attempt. `None` if another process changed the record meanwhile.
     fn attempt(
         &mut self,
-        connection: &mut Connection,
+        link: &mut Link,
         key: &str,
+        read: &Reading,
+        waiting_since: Option<i64>,
         change: Change<'_>,
     ) -> RedisResult<Option<Result<String, String>>> {
-        type Stored = (Option<String>, Option<i64>, Option<u64>);
-        let (name, asked) = (format!("moorline:1:record:{key}"), self.clock().now());
-        let mut read = redis::pipe();
-        read.cmd("WATCH").arg(&name).ignore().cmd("TIME");
-        read.cmd("HMGET").arg(&name).arg(&["body", "created", "revision"]).cmd("HGETALL").arg(PROCESSES);
-        let (time, (body, created, revision), beats): (_, Stored, HashMap<String, i64>) =
-            read.query(connection)?;
-        let now = micros(time);
-        self.read_clock(now, asked, self.clock().now());
-
-        let (created, revision) = (created.unwrap_or(now), revision.unwrap_or(0));
         let emptied = match self.known.get(key).and_then(|known| known.version) {
-            Some((ours, _)) if ours != created => Some(Time(created - self.ahead)),
+            Some((ours, _)) if ours != read.created => Some(Time(read.created - self.ahead)),
             // It came back from an older snapshot.
-            Some((_, ours)) if ours > revision => Some(self.clock().now()),
+            Some((_, ours)) if ours > read.revision => Some(self.clock().now()),
             _ => None,
         };
-        let record = body.or_else(|| local_copy(&mut self.local, key, None, false).ok().flatten());
+        let copy = read.body.is_none().then(|| local_copy(&mut self.local, key, None, false).ok()?).flatten();
         // Nobody can have been heard from for longer than Redis remembers.
-        let heard = |process: &str| Time(now) < Time(beats.get(process).copied().unwrap_or(created)) + LEASE;
-        let body = match self.apply(change, record.as_deref(), emptied, heard) {
-            Ok(body) => body,
-            Err(problem) => return redis::cmd("UNWATCH").exec(connection).map(|()| Some(Err(problem))),
+        let heard = |process: &str| {
+            Time(read.time) < Time(read.beats.get(process).copied().unwrap_or(read.created)) + LEASE
         };
-
-        let mut write = redis::pipe();
-        write
-            .atomic()
-            .cmd("HSET")
-            .arg(&name)
-            .arg(("body", &body))
-            .arg(("created", created))
-            .arg(("revision", revision + 1))
-            .ignore();
-        for process in beats.keys().filter(|process| !heard(process)) {
-            write.cmd("HDEL").arg(PROCESSES).arg(process).ignore();
-        }
-        if write
-            .cmd("HSET")
-            .arg(PROCESSES)
-            .arg(&self.process)
-            .arg(now)
-            .query::<Option<(u64,)>>(connection)?
-            .is_none()
-        {
+        let body = match self.apply(change, read.body.as_deref().or(copy.as_deref()), emptied, heard) {
+            Ok(body) => body,
+            Err(problem) => return Ok(Some(Err(problem))),
+        };
+        let dead: Vec<_> = read.beats.keys().filter(|process| !heard(process)).collect();
+        if !link.write(read, &body, &dead, self.writer(waiting_since))? {
             return Ok(None);
         }
         if emptied.is_some() {
@@ -218,24 +194,52 @@ impl RedisStore {
                 "Redis has lost its data; keeping to a small share for a while"
             );
         }
-        self.known.entry(key.to_owned()).or_default().version = Some((created, revision + 1));
+        self.known.entry(key.to_owned()).or_default().version = Some((read.created, read.revision + 1));
         Ok(Some(Ok(body)))
     }
 
-    fn swap(&mut self, key: &str, change: Change<'_>) -> Result<String, StoreError> {
-        let connected = self.connection.take().map_or_else(|| connect(&self.client), Ok);
-        let mut connection = connected.map_err(|error| failed(&self.client, error))?;
-        for _ in 0..ATTEMPTS {
-            if let Some(swapped) =
-                self.attempt(&mut connection, key, change).map_err(|error| failed(&self.client, error))?
-            {
-                self.connection = Some(connection);
-                let damaged =
-                    |problem| format!("the record moorline:1:record:{key} is damaged ({problem}); delete it");
-                return swapped.map_err(|problem| failed(&self.client, damaged(problem)));
+    /// Tries a change, and after a conflict waits its turn. `None` if the turn never came.
+    fn attempt_in_turn(
+        &mut self,
+        link: &mut Link,
+        key: &str,
+        change: Change<'_>,
+    ) -> RedisResult<Option<Result<String, String>>> {
+        let give_up = self.clock().now() + TRY_FOR;
+        let mut waiting_since = None;
+        while self.clock().now() < give_up {
+            let read = link.read(key, self.writer(waiting_since))?;
+            self.read_clock(read.time, read.asked, read.answered);
+            let now = self.writer(None).now;
+            if read.line.has_someone_ahead(&self.process, waiting_since, now) {
+                std::thread::sleep(LOOK_AT_LINE_EVERY);
+            } else if let Some(changed) = self.attempt(link, key, &read, waiting_since, change)? {
+                return Ok(Some(changed));
             }
+            waiting_since.get_or_insert(now);
         }
-        Err(failed(&self.client, "other hosts keep changing the record first"))
+        Ok(None)
+    }
+
+    fn swap(&mut self, key: &str, link_name: &str, change: Change<'_>) -> Result<String, Failure> {
+        let link = self.links.remove(link_name).map_or_else(|| Link::open(&self.client, self.clock()), Ok);
+        let attempted = link.and_then(|mut link| Ok((self.attempt_in_turn(&mut link, key, change)?, link)));
+        self.is_down = !matches!(attempted, Ok((Some(_), _)));
+        let (changed, link) = attempted.map_err(|error| {
+            // Whatever broke this link has broken the others.
+            self.links.clear();
+            explain(&self.client, &error)
+        })?;
+        self.links.insert(link_name.to_owned(), link);
+        match changed {
+            Some(Ok(body)) => Ok(body),
+            Some(Err(problem)) => {
+                let damaged =
+                    format_args!("the record moorline:1:record:{key} is damaged ({problem}); delete it");
+                Err(Failure::Refused(failed(&self.client, damaged)))
+            }
+            None => Err(Failure::Down(failed(&self.client, "other hosts keep changing the record first"))),
+        }
     }
 }
 
@@ -250,7 +254,8 @@ impl Store for RedisStore {
 
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError> {
         let (first, now) = (!self.known.contains_key(key), self.clock().now());
-        let swapped = self.swap(key, change);
+        let link = if durable && !self.links.contains_key(key) { COMMON_LINK } else { key };
+        let swapped = self.swap(key, link, change).map_err(StoreError::from);
         let known = self.known.entry(key.to_owned()).or_default();
         match swapped {
             Ok(body) if durable || now >= known.copied + COPY_EVERY => {
@@ -261,7 +266,7 @@ impl Store for RedisStore {
             }
             Ok(_) => Ok(()),
             // The copy lets a process start, with the bans that its host knew of, and keeps a ban that is new.
-            Err(error) if self.connection.is_none() && (first || durable) => {
+            Err(error) if self.is_down && (first || durable) => {
                 let record = local_copy(&mut self.local, key, None, false)?;
                 let body = self.apply(change, record.as_deref(), None, |_| true).map_err(StoreError)?;
                 local_copy(&mut self.local, key, Some(&body), durable)?;

@@ -15,7 +15,7 @@ use redis::{Client, Connection, RedisResult};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::redis::{connect, failed, micros};
+use super::redis::connection::{connect, failed, micros};
 
 /// Longer than the longest period.
 const KEY_LIFETIME: Duration = Duration::from_secs(32 * 86_400);

@@ -12,3 +12,4 @@ mod hosts;
 mod limits;
 mod orders;
 mod runtime;
+mod state;

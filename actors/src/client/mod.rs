@@ -1,5 +1,6 @@
 //! The handle through which a strategy, or any other code, uses the venues.
 
+mod dry_run;
 mod feeds;
 mod orders;
 
@@ -15,9 +16,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+use self::dry_run::PlacedKinds;
 use crate::error::{CallError, NotSent};
 use crate::event::Candle;
 use crate::feed::fetch_candles;
+use crate::halt::Halt;
 use crate::hub::{Ending, KeySetup};
 use crate::inbox::Inbox;
 use crate::limit::Caller;
@@ -128,6 +131,8 @@ struct Shared {
     reporter: Reporter,
     /// Whether its strategy is stopping, and so cannot wait for an answer.
     parting: AtomicBool,
+    halt: Halt,
+    placed: PlacedKinds,
 }
 
 impl std::fmt::Debug for Client {
@@ -143,16 +148,21 @@ impl Client {
         clock: Clock,
         ending: Arc<watch::Sender<Option<Ending>>>,
         reporter: Reporter,
+        halt: Halt,
     ) -> Client {
+        let inbox = Arc::default();
+        halt.add_listener(&inbox);
         Client(Arc::new(Shared {
             caller,
             sites,
             clock,
-            inbox: Arc::default(),
+            inbox,
             subscriptions: Mutex::default(),
             ending,
             reporter,
             parting: AtomicBool::new(false),
+            halt,
+            placed: PlacedKinds::default(),
         }))
     }
 
@@ -167,6 +177,11 @@ impl Client {
     /// The strategy's name.
     pub fn name(&self) -> &'static str {
         self.0.caller.name
+    }
+
+    /// Whether `moorline halt` is in force.
+    pub fn is_halted(&self) -> bool {
+        self.0.halt.since().is_some()
     }
 
     /// Asks the whole runtime to stop in order, as Ctrl-C does.

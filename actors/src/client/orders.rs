@@ -67,6 +67,7 @@ impl Client {
     }
 
     fn submit(&self, venue: &str, order: NewOrder, forced: bool) -> OrderId {
+        self.warn_of_mixed_orders(venue);
         let id = OrderId::random();
         let party = self.party();
         let deadline = self.0.clock.now() + order.deadline;

@@ -343,8 +343,8 @@ impl Desk {
                 }
                 if let Some((id, totals)) = awaited {
                     self.spawn(async move |desk| {
-                        // A journal that fails must not keep fills from their owner.
-                        let _ = written.await;
+                        // A journal that fails or stalls must not keep fills from their owner.
+                        desk.scribe.journal.unless_stalled(written).await;
                         desk.tracker.borrow_mut().handle_saved(&id, totals);
                     });
                 }
@@ -394,7 +394,7 @@ impl Desk {
     /// Writes what is left for the journal and for other hosts, once no call is under way.
     pub async fn finish(&self) {
         self.scribe.flush();
-        while self.scribe.is_busy() {
+        while self.scribe.is_busy() && !self.scribe.journal.is_stalled() {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         self.publish_last_total().await;

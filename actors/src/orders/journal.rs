@@ -84,6 +84,11 @@ pub trait Journal: Send {
 
     /// Applies all of these with one sync, and answers each in turn.
     fn write(&mut self, writes: &[JournalWrite]) -> Result<Vec<Written>, StoreError>;
+
+    /// Makes a write that changes nothing, to learn whether a journal that has failed works again.
+    fn try_writing(&mut self) -> Result<(), StoreError> {
+        self.write(&[]).map(drop)
+    }
 }
 
 /// This many changes to entries are kept while the journal fails. Any beyond them are told again after a restart.

@@ -180,7 +180,7 @@ impl Monitor {
         // The actor reads its last notes.
         tokio::task::yield_now().await;
         if has_news() {
-            self.save(&store).await;
+            store.unless_stalled(self.save(&store)).await;
         }
     }
 }

@@ -30,6 +30,8 @@ pub(crate) async fn keep_sampling(site: Rc<Site>) {
             ..Sample::default()
         });
         sample.quota = ledger.limiter.borrow_mut().sample(now);
+        sample.quota.halted_since = site.halt.since();
+        sample.quota.halted = sample.quota.halted_since.is_some();
         site.pipeline.report_settled(site.pipeline.tally.borrow_mut().sample(&mut sample, now));
         sample.feeds = site.feed.rules.lock().sample(now);
         site.desks.values().for_each(|desk| desk.sample(&mut sample));

@@ -3,7 +3,9 @@
 
 mod brokers;
 mod caps;
+mod halt;
 mod redis;
+mod refusals;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -6,7 +6,6 @@ mod lanes;
 mod processes;
 mod saturation;
 mod state;
-mod upgrade;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

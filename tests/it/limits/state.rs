@@ -6,6 +6,9 @@ use rusqlite::Connection;
 
 use super::*;
 
+/// A command that does not start without the state, as cancels and `balances` do.
+const NEEDS_STATE: &str = "order place upbit buy KRW-BTC 0.001 --price 80000000";
+
 /// A rig whose state directory has been used once.
 fn used() -> Rig {
     let rig = Rig::new(distant());
@@ -50,11 +53,11 @@ fn a_damaged_directory_is_an_error_and_never_a_fresh_start() {
     let rigs = damages.map(|damage| {
         let rig = used();
         damage(&rig);
-        (rig.command("balances upbit"), rig)
+        (rig.command(NEEDS_STATE), rig)
     });
     for (process, rig) in rigs {
         assert_refuses_to_start(&rig, process, "it may have held a ban");
-        assert_refuses_to_start(&rig, rig.command("balances upbit"), "it may have held a ban");
+        assert_refuses_to_start(&rig, rig.command(NEEDS_STATE), "it may have held a ban");
     }
 }
 
@@ -62,7 +65,7 @@ fn a_damaged_directory_is_an_error_and_never_a_fresh_start() {
 fn a_newer_format_is_refused() {
     let rig = used();
     database(&rig).execute_batch("PRAGMA user_version = 99").unwrap();
-    assert_refuses_to_start(&rig, rig.command("balances upbit"), "upgrade this one");
+    assert_refuses_to_start(&rig, rig.command(NEEDS_STATE), "upgrade this one");
 }
 
 #[test]
@@ -144,8 +147,8 @@ mod unix {
         command
     }
 
-    fn balances(rig: &Rig, mut command: Command) -> Process {
-        Process::start(command.args(["balances", "upbit"]).current_dir(rig.folder()))
+    fn run_by(rig: &Rig, mut command: Command) -> Process {
+        Process::start(command.args(NEEDS_STATE.split(' ')).current_dir(rig.folder()))
     }
 
     #[test]
@@ -172,7 +175,7 @@ mod unix {
         let modes =
             [("state", 0o555), ("state/processes", 0o555), ("state/lock", 0o444), ("state/limits.db", 0o444)];
         modes.iter().for_each(|(name, mode)| allow(name, *mode).unwrap());
-        assert_refuses_to_start(&rig, balances(&rig, command), "make it a writable directory");
+        assert_refuses_to_start(&rig, run_by(&rig, command), "make it a writable directory");
         modes.iter().for_each(|(name, _)| allow(name, 0o700).unwrap());
     }
 
@@ -181,11 +184,7 @@ mod unix {
         let fresh = Rig::new(distant());
         fresh.write(&fresh.trading(Venue::Upbit, ""));
         for rig in [used(), fresh] {
-            assert_refuses_to_start(
-                &rig,
-                balances(&rig, with_room_for(1, Path::new(MOORLINE))),
-                "free space",
-            );
+            assert_refuses_to_start(&rig, run_by(&rig, with_room_for(1, Path::new(MOORLINE))), "free space");
             assert_eq!(rig.command("balances upbit").wait(), Some(0));
         }
     }

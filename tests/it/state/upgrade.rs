@@ -17,7 +17,7 @@ fn formats(rig: &Rig) -> [u32; 2] {
 
 #[test]
 fn nothing_is_upgraded_while_a_process_of_the_older_release_runs() {
-    let rig = Rig::new(distant());
+    let rig = Rig::new(Sim::builder().quiet());
     let state = rig.folder().join("state");
     std::fs::create_dir_all(state.join("processes")).unwrap();
     let older = File::create(state.join("processes/4242-0badcafe")).unwrap();
