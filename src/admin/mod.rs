@@ -17,11 +17,13 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// The page may load and run nothing but its own files.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 13] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/style.css", "text/css", include_str!("page/style.css")),
     ("/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/causes.js", SCRIPT, include_str!("page/causes.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/limits.js", SCRIPT, include_str!("page/limits.js")),
     ("/panels.js", SCRIPT, include_str!("page/panels.js")),

@@ -19,18 +19,19 @@ page.on("request", (request) => request.url().startsWith(url) || complaints.push
 /** @type {(selector: string, text: string | RegExp) => Promise<void>} */
 const sees = (selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
 const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-const card = '[data-limit="binance/ip/weight/1m"]';
+const card = "article.limit";
 const gaugeWidth = async () => (await page.locator(`${card} .gauge .ours`).boundingBox())?.width ?? 0;
 
 await page.goto(url);
 await sees("#verdict", "All is well");
 await sees("#feeds .pill", "live");
+await page.click('[data-limit="binance/ip/weight/1m"]');
 await sees(`${card} .used`, /\d/);
 const before = await gaugeWidth();
 console.log("well");
 
 while ((await gaugeWidth()) < before + 5) await page.waitForTimeout(100);
-await sees(`${card} .spenders span`, bot);
+await sees(`${card} .spenders td`, bot);
 console.log("gauge moved");
 
 await sees("#feeds .pill", "stale");

@@ -33,6 +33,15 @@ export function sized(element, share) {
   return element;
 }
 
+/**
+ * Keeps a screen reader from announcing text that changes every second.
+ * @param {HTMLElement} element
+ */
+export function unannounced(element) {
+  element.ariaLive = "off";
+  return element;
+}
+
 /** @param {string} id */
 export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
@@ -54,6 +63,9 @@ export function show(parent, ...children) {
         known.className = node.className;
         known.title = node.title;
         known.style.cssText = node.style.cssText;
+        known.ariaLive = node.ariaLive;
+        known.ariaPressed = node.ariaPressed;
+        Object.assign(known.dataset, node.dataset);
       }
       show(known, ...node.childNodes);
     } else if (!known.isEqualNode(node)) {

@@ -2,8 +2,8 @@
 
 /** @import { History, Status } from "./types.js" */
 import { byId, make, show } from "./dom.js";
-import { showLimits } from "./limits.js";
-import { actors, disconnects, feeds, orders, recent, verdict } from "./panels.js";
+import { pickLimit, showLimits } from "./limits.js";
+import { actors, caps, disconnects, feeds, modes, orders, recent, refusals, verdict } from "./panels.js";
 import { between, clock, say } from "./words.js";
 
 const POLL_MS = 1000;
@@ -12,25 +12,29 @@ const root = document.documentElement;
 
 /** @type {?{status: Status, history: History}} */
 let known = null;
-let lost = false;
+/** @type {?("lost" | "denied")} Why the last poll failed, if it did. */
+let lost = null;
 
 const isDark = () => (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
 
 function render() {
   show(byId("language"), say("other_language"));
   show(byId("theme"), say(isDark() ? "to_light" : "to_dark"));
-  document.body.classList.toggle("lost", lost);
-  document.title = lost || known?.status.problems.length ? "⚠ Moorline" : "Moorline";
+  document.body.classList.toggle("lost", lost !== null);
+  const isDry = Object.values(known?.status.venues ?? {}).some((venue) => venue.dry_run);
+  const warning = lost || known?.status.problems.length ? "⚠ " : "";
+  document.title = `${warning}Moorline${isDry ? ` · ${say("dry_run")}` : ""}`;
   if (lost) {
     const detail = known && make("span", say("lost_detail", clock(known.status.time)));
-    show(byId("verdict"), make("div.verdict.bad", make("p", make("b", say("lost")), detail)));
+    const advice = lost === "denied" && make("span.detail", say("denied_advice"));
+    show(byId("verdict"), make("div.verdict.bad", make("p", make("b", say(lost)), detail, advice)));
   }
   if (!known) return;
   const { status, history } = known;
   if (!lost) show(byId("verdict"), verdict(status));
   show(byId("uptime"), say("up", between(status.started, status.time)));
   showLimits(status, history);
-  for (const [id, panel] of Object.entries({ orders, feeds, recent, disconnects, actors })) {
+  for (const [id, panel] of Object.entries({ modes, orders, feeds, recent, refusals, caps, disconnects, actors })) {
     show(byId(id), ...panel(status));
   }
 }
@@ -38,16 +42,17 @@ function render() {
 /** @param {string} path */
 async function get(path) {
   const reply = await fetch(path, { signal: AbortSignal.timeout(ANSWER_WITHIN_MS) });
-  if (!reply.ok) throw new Error(`HTTP ${reply.status}`);
+  if (!reply.ok) throw new Error(`HTTP ${reply.status}`, { cause: reply.status });
   return reply.json();
 }
 
 async function poll() {
   try {
     const [status, history] = await Promise.all([get("status"), get("history")]);
-    [known, lost] = [{ status, history }, false];
-  } catch {
-    lost = true;
+    known = { status, history };
+    lost = null;
+  } catch (error) {
+    lost = error instanceof Error && (error.cause === 401 || error.cause === 403) ? "denied" : "lost";
   }
   setTimeout(poll, POLL_MS);
   render();
@@ -78,6 +83,10 @@ byId("theme").addEventListener("click", () => {
   choice("theme", (root.dataset.theme = isDark() ? "light" : "dark"));
   render();
 });
-byId("more-limits").addEventListener("toggle", render);
+byId("choices").addEventListener("click", ({ target }) => {
+  const name = target instanceof Element && target.closest("button")?.dataset.limit;
+  if (name) pickLimit(name);
+  render();
+});
 render();
 void poll();

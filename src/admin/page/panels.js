@@ -1,14 +1,18 @@
 // Every part of the page but the limits. Each function returns the children of its panel.
 
 /** @import { Incident, Status, Venue } from "./types.js" */
-import { make, sized, table, titled } from "./dom.js";
-import { between, clock, number, say, span, weekday } from "./words.js";
+import { sayCause, sayChannel, sayDetail } from "./causes.js";
+import { make, sized, table, titled, unannounced } from "./dom.js";
+import { amount, between, callerName, clock, number, say, sayOr, span, weekday } from "./words.js";
 
 const MOST_FEEDS = 60;
 const MOST_RECENT = 30;
 const WORST_FIRST = ["failed", "stale", "fallback", "connecting", "live", "closed"];
 /** Kinds of incident that usually pass by themselves. */
-const MILD = ["feed_down", "retries_exhausted", "throttle", "halted", "restart", "disconnect"];
+const MILD = [
+  ...["feed_down", "quota_refused", "call_refused", "calls_failing", "retries_exhausted", "waiting", "store_slow"],
+  ...["throttle", "halted", "restart", "disconnect", "order_settled"],
+];
 
 /** @param {Incident} incident */
 const tone = ({ kind }) => (MILD.includes(kind) ? "warn" : "bad");
@@ -22,9 +26,49 @@ export function verdict({ problems, time }) {
   const lines = problems.map((problem) => {
     const ends = problem.until ? ` · ${say("ends_in", between(time, problem.until))}` : "";
     const when = `${say("since", clock(problem.since))} (${between(problem.since, time)})${ends}`;
-    return make("p", make("b", headline(problem)), make("span", when), make("span.detail", problem.detail));
+    const changing = [make("span", when), make("span.detail", sayDetail(problem))];
+    return make("p", make("b", headline(problem)), ...changing.map(unannounced));
   });
-  return make(`div.verdict.${tone(problems[0])}`, ...lines);
+  return make(`div.verdict.${problems.map(tone).includes("bad") ? "bad" : "warn"}`, ...lines);
+}
+
+/** @param {Status} status */
+export function modes({ venues }) {
+  return Object.entries(venues).map(([venue, { dry_run }]) =>
+    dry_run
+      ? make("span.mode.dry", make("b", `${venue} · ${say("dry_run")}`), ` ${say("pretended")}`)
+      : make("span.mode", make("b", venue), ` · ${say("orders_sent")}`),
+  );
+}
+
+/** @param {Status} status */
+export function refusals({ venues }) {
+  const rows = Object.entries(venues).flatMap(([venue, { refusals }]) =>
+    Object.entries(refusals).flatMap(([caller, reasons]) =>
+      Object.entries(reasons).map(([reason, count]) => [
+        make("div", make("b", callerName(caller)), " ", make("span.dim", venue)),
+        sayOr(`refused_${reason}`, reason),
+        number(count),
+      ]),
+    ),
+  );
+  const head = ["spender", "reason", "count"].map((key) => say(key));
+  return rows.length ? [make("h2", say("refusals")), make("div.card.scrolls", table("table", head, rows))] : [];
+}
+
+/** @param {Status} status */
+export function caps({ venues }) {
+  const rows = Object.entries(venues).flatMap(([venue, { caps }]) =>
+    caps.map(({ credential, name, currency, max, used, left }) => {
+      const title = make("div", make("b", sayOr(name, name)), " ", make("span.dim", `${venue}/${credential}`));
+      if (name === "max_order_value") return make("li", title, make("p", say("each_order", amount(max, currency))));
+      const spent = make("span.dim", `${amount(used)} / ${amount(max)}`);
+      const rest = make(Number(left) > 0 ? "span" : "span.bad", say("left", amount(left, currency)));
+      const gauge = make("span.gauge", sized(make("i.ours"), Number(used) / Number(max)));
+      return make("li", title, make("p", spent, rest), gauge);
+    }),
+  );
+  return rows.length ? [make("h2", say("caps")), make("ul.card.caps", ...rows)] : [];
 }
 
 /** @param {Status} status */
@@ -34,7 +78,7 @@ export function orders({ venues }) {
       make(
         "li.bad",
         make("time", clock(since)),
-        make("div", make("b", `${venue} ${symbol} ${say(side)} · ${owner}`), make("code", id), make("p.dim", cause)),
+        make("div", make("b", `${venue} ${symbol} ${say(side)} · ${owner}`), make("code", id), make("p.dim", sayCause(cause))),
       ),
     ),
   );
@@ -46,10 +90,10 @@ export function feeds({ venues }) {
   const all = Object.entries(venues).flatMap(([venue, { feeds }]) => feeds.map((feed) => ({ venue, ...feed })));
   all.sort((a, b) => WORST_FIRST.indexOf(a.state) - WORST_FIRST.indexOf(b.state));
   const rows = all.slice(0, MOST_FEEDS).map((feed) => {
-    const name = make("div", make("b", feed.symbol), " ", make("span.dim", `${feed.venue} ${feed.channel}`));
+    const name = make("div", make("b", feed.symbol), " ", make("span.dim", `${feed.venue} ${sayChannel(feed.channel)}`));
     const counted = feed.channel !== "orders" && feed.state !== "failed";
     return [
-      make("div", name, feed.error && make("p.dim", feed.error)),
+      make("div", name, feed.error && make("p.dim", sayCause(feed.error))),
       make(`span.pill.${feed.state}`, say(feed.state)),
       span(feed.age_seconds),
       counted ? say("a_second", number(feed.rate)) : "–",
@@ -63,16 +107,23 @@ export function feeds({ venues }) {
   return [make("h2", say("feeds")), make("div.card.scrolls", body, more)];
 }
 
+/**
+ * How an incident that is over has ended.
+ * @param {Incident} incident
+ */
+function ending({ since, until, outcome }) {
+  const length = between(since, until ?? since);
+  if (outcome) return make(`span.pill.${outcome === "not_followed" ? "bad" : "good"}`, say(`ended_${outcome}`, length));
+  return until !== since && make("span.pill.over", say("lasted", length));
+}
+
 /** @param {Status} status */
 export function recent({ problems, recent }) {
   const all = [...problems, ...recent].sort((a, b) => Date.parse(b.since) - Date.parse(a.since));
   const rows = all.slice(0, MOST_RECENT).map((incident) => {
-    const { since, until, detail } = incident;
-    const over = !problems.includes(incident) && until;
-    const length = over ? until !== since && say("lasted", between(since, over)) : say("ongoing");
-    const pill = length && make(`span.pill.${over ? "over" : tone(incident)}`, length);
-    const what = make("div", make("div", make("b", headline(incident)), " ", pill), make("p.dim", detail));
-    return make(`li.${tone(incident)}`, make("time", clock(since)), what);
+    const pill = problems.includes(incident) ? make(`span.pill.${tone(incident)}`, say("ongoing")) : ending(incident);
+    const what = make("div", make("div", make("b", headline(incident)), " ", pill), make("p.dim", sayDetail(incident)));
+    return make(`li.${tone(incident)}`, make("time", clock(incident.since)), what);
   });
   const body = rows.length ? make("ol.card.events", ...rows) : make("p.card.dim", say("no_recent"));
   return [make("h2", say("recent")), body];
@@ -128,7 +179,7 @@ function branch(prefix, names, status) {
       below.length ? "li.group" : crashes ? "li.crashed" : "li",
       make(names.includes(name) ? `span.actor.${state}` : "span.dim", head),
       crashes && make(`span.pill.${state}`, crashes.failed ? say("failed") : say("restarts", crashes.restarts)),
-      crashes && make("p.dim", `${clock(crashes.last_time)} ${crashes.last_cause}`),
+      crashes && make("p.dim", `${clock(crashes.last_time)} ${sayCause(crashes.last_cause)}`),
       below.length > 0 && branch(`${name}/`, below, status),
     );
   });

@@ -1,6 +1,8 @@
 // What /status and /history serve. Only the type checker reads this file.
 
-/** @typedef {{kind: string, subject: string, detail: string, since: string, until: ?string}} Incident */
+/** @typedef {{kind: string, subject: string, detail: string, since: string, until: ?string, outcome?: string}} Incident */
+/** @typedef {{credential: string, name: string, currency: string, max: string, used: string, left: string}} Cap */
+/** @typedef {{last_minute: number, last_hour: number, queued: number, longest_wait_seconds: number}} Spend */
 /** @typedef {{used: number, max: number, time: string}} Quota */
 /** @typedef {{restarts: number, last_cause: string, last_time: string, failed: boolean}} Crashes */
 /** @typedef {{id: string, owner: string, symbol: string, side: string, cause: string, since: string}} Order */
@@ -13,8 +15,9 @@
  * @property {number} used
  * @property {number} left
  * @property {number} other_processes
+ * @property {number} ended_processes
  * @property {number} outsiders
- * @property {Record<string, {total: number, last_minute: number}>} spenders
+ * @property {Record<string, Spend>} spenders
  * @property {number} queued
  * @property {number} permits
  * @property {number} mean_wait_seconds
@@ -36,6 +39,9 @@
 /**
  * @typedef {object} Venue
  * @property {Record<string, Limit>} limits
+ * @property {boolean} dry_run
+ * @property {Record<string, Record<string, number>>} refusals
+ * @property {Cap[]} caps
  * @property {Feed[]} feeds
  * @property {{by_cause: Record<string, number>, by_hour: number[][]}} disconnects
  * @property {Order[]} unknown_orders

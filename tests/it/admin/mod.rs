@@ -8,6 +8,7 @@ mod port;
 mod problems;
 mod prometheus;
 mod secrets;
+mod words;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};

@@ -9,6 +9,8 @@ mod waits;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use self::doubts::Doubts;
 pub(crate) use self::doubts::Settled;
 use self::reach::Reach;
@@ -111,7 +113,7 @@ impl CallTally {
         }
         problems.extend(self.reach.problems(|path| self.exhausted.0.contains_key(path), now));
         problems.extend(self.refusals.problems(now));
-        problems.extend(self.waits.sample(&mut sample.quota, now));
+        problems.extend(self.waits.sample(&mut sample.quota, now, Timestamp::now()));
         self.doubts.sample(sample, now)
     }
 }

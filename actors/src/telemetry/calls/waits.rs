@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 
 use crate::limit::{Call, Lane};
 use crate::telemetry::sample::{is_runtimes_own, listed_name};
@@ -57,7 +58,7 @@ impl Waits {
     }
 
     /// Adds the waits to the limits that they are for, and returns those that are problems.
-    pub fn sample(&self, quota: &mut QuotaSample, now: Time) -> Vec<Problem> {
+    pub fn sample(&self, quota: &mut QuotaSample, now: Time, wall: Timestamp) -> Vec<Problem> {
         let mut held_up = BTreeMap::new();
         let mut queues: HashMap<_, (u64, Duration)> = HashMap::default();
         for wait in self.open.values() {
@@ -82,7 +83,9 @@ impl Waits {
         }
         let problem = |(part, wait): (&str, &Wait)| {
             let what = if wait.is_dial { "a socket waits to connect" } else { "calls wait for quota" };
-            Some(Problem::new(Trouble::Waiting, part, format!("{what}: {}", cause(wait, quota)?)))
+            let detail = format!("{what}: {}", cause(wait, quota)?);
+            let since = wall.checked_sub(now - wait.since).ok();
+            Some(Problem { since, ..Problem::new(Trouble::Waiting, part, detail) })
         };
         held_up.into_iter().filter_map(problem).collect()
     }
