@@ -6,6 +6,7 @@ mod caps;
 mod halt;
 mod redis;
 mod refusals;
+mod upgrade;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

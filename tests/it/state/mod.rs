@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod deleted;
 mod dry_run;
+pub mod format_1;
 mod halt;
 mod started_twice;
 mod unusable;
