@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::setup::VenueSetup;
 use crate::topic::Channel;
 
 /// A duration as people write it, to the millisecond.
@@ -28,7 +29,7 @@ pub enum CallError {
     #[error("rejected by the venue: {0}")]
     Rejected(Refusal),
     /// The venue does not accept the key.
-    #[error("the venue refused the credential: {0}; check the key, its permissions and its IP allow-list")]
+    #[error("the venue refused the credential: {0}; {advice}", advice = .0.advice())]
     BadCredential(Refusal),
     /// The venue may or may not have acted on it. A write is never sent again.
     #[error("outcome unknown: {0}; ask the venue what happened before you send a write again")]
@@ -62,6 +63,18 @@ pub struct Refusal {
     pub code: String,
     /// The venue's message, or the start of the body.
     pub message: String,
+}
+
+impl Refusal {
+    /// What to check when a key is refused in these words.
+    fn advice(&self) -> &'static str {
+        let words = format!("{} {}", self.code, self.message).to_lowercase();
+        if ["signature", "jwt", "secret"].iter().any(|word| words.contains(word)) {
+            "check that `secret` is the one for this key"
+        } else {
+            "check the key, its permissions and its IP allow-list"
+        }
+    }
 }
 
 /// Why a call never left.
@@ -105,6 +118,9 @@ pub enum NotSent {
     /// No connection could be made.
     #[error("cannot reach the venue: {0}")]
     Unreachable(String),
+    /// The order could not be checked, because the venue refused or failed a read.
+    #[error("a read that the order needs has failed: {0}")]
+    ReadFailed(String),
     /// The call needs an access token, and there is none.
     #[error("there is no access token: {0}")]
     NoToken(String),
@@ -163,7 +179,20 @@ impl CallError {
         match self {
             CallError::NotSent(reason) => reason,
             CallError::Throttled { retry_in, .. } => NotSent::Deadline { retry_in },
-            error => NotSent::Unreachable(format!("a read that the order needs has failed: {error}")),
+            CallError::RetriesExhausted { last, .. } => last.before_sending(),
+            // Its advice is for a write.
+            CallError::Unknown(cause) => NotSent::Unreachable(cause),
+            error => NotSent::ReadFailed(error.to_string()),
+        }
+    }
+
+    /// Adds which venue and address could not be reached, if that is the error.
+    pub(crate) fn naming(self, venue: &VenueSetup) -> CallError {
+        match self {
+            CallError::NotSent(NotSent::Unreachable(cause)) => {
+                NotSent::Unreachable(format!("{} at {}: {cause}", venue.name, venue.addresses.rest)).into()
+            }
+            error => error,
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::journal_health;
 use crate::limit::Caller;
 pub use crate::orders::Caps;
 pub use crate::proxy::{BadProxy, Proxy, ProxySetting};
-pub use crate::setup::{KeySetup, OtherKeys, VenueSetup};
+pub use crate::setup::{KeyName, KeySetup, OtherKeys, VenueSetup};
 use crate::site::{Commons, Run, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, SharedTotals, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};
@@ -189,6 +189,7 @@ impl Hub {
             store,
             journal,
             totals,
+            desks: Default::default(),
             clock,
             resolver: setup.resolver,
             supervisor: supervisor.clone(),

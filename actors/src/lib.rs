@@ -37,6 +37,7 @@ mod site;
 pub mod store;
 mod strategy;
 mod supervisor;
+mod task;
 mod telemetry;
 mod time;
 mod token;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ring::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
 
 use crate::error::NotSent;
@@ -20,6 +21,10 @@ pub struct VenueSetup {
     pub record: String,
     /// The settings file, which together with a strategy's name says whose a journal entry is.
     pub settings_file: String,
+    /// What tells that file from any other, wherever it is moved to. Settings from text have none.
+    pub settings_file_id: Option<String>,
+    /// The keys in those settings that may trade at its address, under this name or any other.
+    pub keys_at_address: Vec<KeyName>,
     /// Its protocol.
     pub venue: Arc<dyn Venue>,
     /// Its figures.
@@ -65,6 +70,8 @@ pub struct KeySetup {
     pub name: &'static str,
     /// Keys of one account share its limits.
     pub account: String,
+    /// A short hash of the key, by which the journal knows it. Empty if there is none.
+    pub fingerprint: String,
     /// What signs; a dry run may have nothing.
     pub signer: Option<Arc<dyn Key>>,
     /// Whether it may write.
@@ -79,7 +86,32 @@ pub struct KeySetup {
     pub unlisted: Option<Arc<str>>,
 }
 
+/// A key, as the order journal knows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeyName {
+    pub(crate) venue: &'static str,
+    pub(crate) credential: &'static str,
+    /// The venue's kind and address, and the account. A dry run has one of its own.
+    pub(crate) account: String,
+    pub(crate) fingerprint: String,
+}
+
+impl KeyName {
+    /// The name of one of this venue's keys.
+    pub fn new(venue: &VenueSetup, key: &KeySetup) -> KeyName {
+        let mode = if venue.dry_run { " dry run" } else { "" };
+        let account = format!("{} {}{mode}", venue.record, key.account);
+        KeyName { venue: venue.name, credential: key.name, account, fingerprint: key.fingerprint.clone() }
+    }
+}
+
 impl KeySetup {
+    /// A short hash that tells a key or a token from others, and does not give it away.
+    pub fn fingerprint_of(key: &str) -> String {
+        let hash = digest(&SHA256, key.as_bytes());
+        hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     pub(crate) fn scope(&self) -> &'static str {
         let named_by_key = self.signer.as_ref().and_then(|signer| signer.account());
         intern(&format!("account:{}", named_by_key.unwrap_or(&self.account)))

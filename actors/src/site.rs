@@ -17,7 +17,7 @@ use crate::feed::{Feed, FeedRules, Interest};
 use crate::halt::Halt;
 use crate::hub::{KeySetup, Resolver, VenueSetup};
 use crate::limit::{Caller, Lane, Limiter};
-use crate::orders::{Desk, Orders};
+use crate::orders::{Desk, Desks, Orders};
 use crate::pipeline::{Pipeline, Rest};
 use crate::reference::{Directory, Reference};
 use crate::request::Request;
@@ -35,6 +35,7 @@ pub(crate) struct Commons {
     pub store: Worker<dyn Store>,
     pub journal: Worker<dyn Journal>,
     pub totals: Option<Worker<dyn SharedTotals>>,
+    pub desks: Desks,
     pub clock: Clock,
     pub resolver: Resolver,
     pub supervisor: Supervisor,
@@ -101,7 +102,17 @@ impl Site {
         setup: Arc<VenueSetup>,
         commons: Commons,
     ) -> Result<(Rc<Site>, SiteHandle), StoreError> {
-        let Commons { store, journal, totals, clock, resolver, supervisor, reporter, halt } = commons;
+        let Commons {
+            store,
+            journal,
+            totals,
+            desks: every_desk,
+            clock,
+            resolver,
+            supervisor,
+            reporter,
+            halt,
+        } = commons;
         let name = setup.name;
         let transport = Transport::new(setup.profile.timeout, &setup.roots, &setup.proxy, resolver, clock)
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
@@ -124,6 +135,7 @@ impl Site {
             clock_doubted,
             store,
             clock_lead: Default::default(),
+            troubled_at: Default::default(),
             tokens: Default::default(),
             trunks: Default::default(),
             parties: Default::default(),
@@ -154,11 +166,13 @@ impl Site {
                 journal.clone(),
                 totals.clone(),
                 feed.clone(),
+                every_desk.clone(),
             ));
             orders.insert(
                 key.name,
                 supervisor.start(format!("{name}/orders/{}", key.name), Orders(desk.clone())),
             );
+            every_desk.lock().insert((name, key.name), orders[key.name].clone());
             desks.insert(key.name, desk);
         }
         if setup.busy_poll {

@@ -13,7 +13,7 @@ pub use crate::orders::caps::{
     Allowance, Charge, Charged, Denial, KnownOrder, OpenCap, OpenCount, SharedTotals, Standing, Usage,
     VenueOrderId,
 };
-pub use crate::orders::journal::{Entry, Journal, JournalWrite, Owner, Written};
+pub use crate::orders::journal::{Entry, Journal, JournalWrite, Owner, Wanted, Written};
 use crate::time::on_clock_ahead;
 pub use crate::time::{Clock, Time};
 

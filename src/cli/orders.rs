@@ -7,12 +7,12 @@ use clap::{Args, Subcommand, ValueEnum};
 use moorline_actors::venue::parse_decimal;
 use tokio::time::timeout;
 
-use super::output::Lines;
+use super::output::{Lines, say};
 use super::{Failure, Outcome, SettingsFile, note_dry_runs, start_in_any_state, unless_interrupted};
 use crate::signals::Signals;
 use crate::{
-    Amount, CallError, Client, Decimal, Event, Events, NewOrder, Order, OrderId, OrderState, Side,
-    TimeInForce,
+    Amount, CallError, Client, Decimal, Event, Events, NewOrder, Order, OrderId, OrderState, Settings, Side,
+    TimeInForce, store,
 };
 
 /// The name that typed orders have in the journal. No strategy's orders are ever handed to it.
@@ -42,6 +42,11 @@ pub(super) enum OrderCommand {
         at: At,
         /// Only on this symbol
         symbol: Option<String>,
+    },
+    /// Drop an order's entry from the journal. Nothing is sent to the venue
+    Forget {
+        /// Moorline's own id for it, which begins with `ml`
+        id: String,
     },
     /// List the account's open orders
     Open {
@@ -153,6 +158,7 @@ impl OrderCommand {
                 })
                 .await
             }
+            OrderCommand::Forget { id } => forget(file, id.trim()),
             OrderCommand::Open { at, symbol } => {
                 at.print(file, signals, async |client, lines| {
                     client
@@ -164,6 +170,12 @@ impl OrderCommand {
             }
         }
     }
+}
+
+fn forget(file: &SettingsFile, id: &str) -> Outcome {
+    store::forget_order(&Settings::state_dir_of(&file.path())?, id)?;
+    say(format_args!("Order {id} is forgotten. If it is open at the venue, it stays so."))?;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Place {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use moorline_actors::hub::{Caps, KeySetup};
-use moorline_actors::venue::{KeySettings, Venue, intern};
+use moorline_actors::venue::{ExposeSecret, KeySettings, Venue, intern};
 
 use super::table::{DAY, Table};
 
@@ -22,6 +22,8 @@ fn read(name: &str, mut table: Table<'_>, venue: &dyn Venue, dry_run: bool) -> K
     let (key, secret) = if keyless { (None, None) } else { (table.secret("key"), table.secret("secret")) };
     let account = table.filled_text("account");
     let options = venue.key_options().iter().filter_map(|name| Some((*name, table.text(name)?))).collect();
+    let fingerprint =
+        key.as_ref().map(|key| KeySetup::fingerprint_of(key.expose_secret())).unwrap_or_default();
     let signer = key.zip(secret).and_then(|(key, secret)| {
         let settings = KeySettings { key, secret, account: account.clone(), options };
         venue.key(&settings).map_err(|bad| table.problem(bad.setting, bad.problem)).ok()
@@ -42,6 +44,7 @@ fn read(name: &str, mut table: Table<'_>, venue: &dyn Venue, dry_run: bool) -> K
     KeySetup {
         name: intern(&name.to_lowercase()),
         account,
+        fingerprint,
         signer,
         trading,
         withdrawals,

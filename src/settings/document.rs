@@ -67,8 +67,21 @@ pub(super) struct Document {
     pub file: String,
     /// Its name in the order journal.
     pub identity: String,
+    /// What tells the file from any other, wherever it is moved to.
+    pub file_id: Option<String>,
     /// Where its relative paths begin.
     folder: PathBuf,
+}
+
+/// A move within a file system keeps a file's inode and its time of birth. A copy has neither.
+fn file_id(path: &Path) -> Option<String> {
+    let metadata = path.metadata().ok()?;
+    let born = metadata.created().or_else(|_| metadata.modified()).ok()?;
+    #[cfg(unix)]
+    let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
+    #[cfg(not(unix))]
+    let inode = 0;
+    Some(format!("{inode} {}", born.duration_since(std::time::UNIX_EPOCH).ok()?.as_nanos()))
 }
 
 impl Document {
@@ -83,7 +96,7 @@ impl Document {
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let identity = path.canonicalize().unwrap_or_else(|_| absolute.clone()).display().to_string();
         let folder = absolute.parent().map(Path::to_owned).unwrap_or_default();
-        Ok(Document { text, file, identity, folder })
+        Ok(Document { text, file, identity, file_id: file_id(path), folder })
     }
 
     pub fn from_text(text: &str) -> Document {
@@ -91,6 +104,7 @@ impl Document {
             text: text.into(),
             file: "the settings text".into(),
             identity: "(text)".into(),
+            file_id: None,
             folder: ".".into(),
         }
     }

@@ -137,7 +137,10 @@ impl Settings {
                 state_dir: state_dir(root),
                 #[cfg(feature = "redis")]
                 shared: shared::read(root.table("shared")),
-                venues: venue::with_one_host_each(root, venues.into_iter().filter_map(venue).collect()),
+                venues: venue::with_owners(
+                    venue::with_one_host_each(root, venues.into_iter().filter_map(venue).collect()),
+                    document.file_id.as_deref(),
+                ),
                 shares: by_lower_case_name(root.numbers("shares", 0.001..=1000.0)),
                 strategies: by_lower_case_name(root.free_tables("strategies")),
                 #[cfg(feature = "gateway")]

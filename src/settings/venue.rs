@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use config::Value;
-use moorline_actors::hub::{OtherKeys, VenueSetup};
+use moorline_actors::hub::{KeyName, OtherKeys, VenueSetup};
 use moorline_actors::venue::{Profile, intern};
 
 use super::document::{parse_toml, read_text};
@@ -80,6 +80,8 @@ pub(super) fn read(
         name,
         record,
         settings_file,
+        settings_file_id: None,
+        keys_at_address: Vec::new(),
         venue,
         profile,
         addresses,
@@ -93,6 +95,21 @@ pub(super) fn read(
         other_keys: other_keys.unwrap_or_default(),
         keys,
     })
+}
+
+/// Tells each venue what it needs of the whole file to know whose a journal entry is.
+pub(super) fn with_owners(mut venues: Vec<VenueSetup>, file_id: Option<&str>) -> Vec<VenueSetup> {
+    let mut keys = Vec::new();
+    for venue in &venues {
+        let trading = venue.keys.iter().filter(|key| key.trading || venue.dry_run);
+        keys.extend(trading.map(|key| (venue.record.clone(), KeyName::new(venue, key))));
+    }
+    for venue in &mut venues {
+        let at_address = keys.iter().filter(|(record, _)| *record == venue.record);
+        venue.keys_at_address = at_address.map(|(_, key)| key.clone()).collect();
+        venue.settings_file_id = file_id.map(str::to_owned);
+    }
+    venues
 }
 
 /// The kind's own profile, or the one that the settings give as a file or as a table.

@@ -1,10 +1,11 @@
 //! The order journal in SQLite. Every commit is synced to disk.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use moorline_actors::NotSent;
 use moorline_actors::store::{
-    Clock, Denial, Entry, Journal, JournalWrite, Owner, StoreError, Time, Usage, Written,
+    Clock, Denial, Entry, Journal, JournalWrite, Owner, StoreError, Time, Usage, Wanted, Written,
 };
 use rusqlite::{Connection, TransactionBehavior};
 use rust_decimal::Decimal;
@@ -88,21 +89,54 @@ fn entries_of(database: &Connection, owner: &Owner) -> rusqlite::Result<Vec<(Str
         .collect()
 }
 
-impl Journal for SqliteJournal {
-    fn adopt(
-        &mut self,
-        owner: &Owner,
-        wanted: &dyn Fn(&Entry) -> Result<bool, StoreError>,
-    ) -> Result<Vec<Entry>, StoreError> {
+#[cfg(feature = "cli")]
+impl SqliteJournal {
+    /// Drops an entry that no living process holds. What is charged for it stays charged.
+    pub fn forget(&mut self, id: &str) -> Result<(), StoreError> {
         let dir = &self.dir;
         let failed = |error| dir.error(&error);
         let mut database = self.database.lock();
         let transaction =
             database.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
-        let mut orphans = Vec::new();
+        let read = || -> rusqlite::Result<Vec<(String, String, String)>> {
+            let mut select =
+                transaction.prepare("SELECT id, account, process FROM orders ORDER BY open DESC")?;
+            select.query_map([], |row| row.try_into())?.collect()
+        };
+        let entries = read().map_err(failed)?;
+        let Some((id, account, process)) = entries.iter().find(|(known, ..)| known.eq_ignore_ascii_case(id))
+        else {
+            let some: Vec<_> = entries.iter().take(10).map(|(id, ..)| id.as_str()).collect();
+            let others =
+                if some.is_empty() { "it is empty".into() } else { format!("it has {}", some.join(", ")) };
+            return Err(StoreError(format!(
+                "the journal in {} has no order {id:?}; {others}",
+                dir.path.display()
+            )));
+        };
+        if dir.is_alive(process) {
+            let pid = format::pid_of(process);
+            return Err(StoreError(format!(
+                "process {pid} follows order {id}, and would write it again; stop that first"
+            )));
+        }
+        remove(&transaction, &mut Counts::new(&transaction, dir, self.clock.now()), account, id)
+            .map_err(failed)?;
+        transaction.commit().map_err(failed)
+    }
+}
+
+impl Journal for SqliteJournal {
+    fn adopt(&mut self, owner: &Owner, wanted: Wanted<'_>) -> Result<(), StoreError> {
+        let dir = &self.dir;
+        let failed = |error| dir.error(&error);
+        let mut database = self.database.lock();
+        let transaction =
+            database.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failed)?;
         for (file, process, entry) in entries_of(&transaction, owner).map_err(failed)? {
-            let same_or_moved = file == owner.file || matches!(std::fs::exists(&file), Ok(false));
-            if same_or_moved && !dir.is_alive(&process) && wanted(&entry)? {
+            // The name of settings from text is no path.
+            let is_missing = || Path::new(&file).is_absolute() && matches!(std::fs::exists(&file), Ok(false));
+            if (file == owner.file || is_missing()) && !dir.is_alive(&process) && wanted(&entry, &file)? {
                 let take = "UPDATE orders SET file = ?, process = ? WHERE account = ? AND id = ?";
                 transaction
                     .execute(take, (&owner.file, &dir.process, &owner.account, &entry.id))
@@ -110,11 +144,9 @@ impl Journal for SqliteJournal {
                 Counts::new(&transaction, dir, self.clock.now())
                     .adopt(&owner.account, &entry.id)
                     .map_err(failed)?;
-                orphans.push(entry);
             }
         }
-        transaction.commit().map_err(failed)?;
-        Ok(orphans)
+        transaction.commit().map_err(failed)
     }
 
     fn try_writing(&mut self) -> Result<(), StoreError> {

@@ -126,18 +126,31 @@ fn within<T: Send + 'static>(
     Ok(answer.recv_timeout(patience).ok())
 }
 
+fn open_databases(path: &Path) -> Result<(SqliteStore, Database), StoreError> {
+    let dir = Arc::new(StateDir::new(path));
+    let lock = dir.enter()?;
+    let limits = dir.connect(&format::LIMITS, lock.is_new)?;
+    dir.upgrade(&limits)?;
+    let limits = SqliteStore::new(limits, dir.clone())?;
+    let orders = dir.connect(&format::ORDERS, lock.is_new)?;
+    dir.upgrade(&orders)?;
+    dir.mark_complete(lock)?;
+    Ok((limits, orders))
+}
+
+/// Drops an order's entry from the journal in a state directory.
+#[cfg(feature = "cli")]
+pub(crate) fn forget_order(path: &Path, id: &str) -> Result<(), StoreError> {
+    let (limits, orders) = open_databases(path)?;
+    SqliteJournal::new(orders, limits.dir.clone(), limits.clock())?.forget(id)
+}
+
 /// Opens the state, upgrading it if need be. A Redis that is merely down is no error.
 pub(crate) fn open(location: &Location) -> Result<State, StoreError> {
     let own = location.clone();
     let open = move || {
-        let dir = Arc::new(StateDir::new(&own.dir));
-        let lock = dir.enter()?;
-        let limits = dir.connect(&format::LIMITS, lock.is_new)?;
-        dir.upgrade(&limits)?;
-        let limits = SqliteStore::new(limits, dir.clone())?;
-        let orders = dir.connect(&format::ORDERS, lock.is_new)?;
-        dir.upgrade(&orders)?;
-        dir.mark_complete(lock)?;
+        let (limits, orders) = open_databases(&own.dir)?;
+        let dir = limits.dir.clone();
         let mut state = State::new(&own, limits, orders)?;
         state.redis_refusal.take().map_or(Ok(()), Err)?;
         // Whatever keeps this from working has failed the opening, or will show as a failing store.

@@ -139,7 +139,9 @@ impl<'a> Fleet<'a> {
         });
         for role in roles {
             let journal = rusqlite::Connection::open(self.state_dir(role).join("orders.db")).unwrap();
-            let left: u32 = journal.query_row("SELECT count(*) FROM orders", [], |row| row.get(0)).unwrap();
+            // An order that has just been told as not sent keeps its entry for as long as it may turn up.
+            let count = "SELECT count(*) FROM orders WHERE (body ->> '$.end.acknowledged') IS NOT TRUE";
+            let left: u32 = journal.query_row(count, [], |row| row.get(0)).unwrap();
             faults.extend((left > 0).then(|| format!("{left} orders are left in the journal of {role:?}")));
         }
         [vec![lasting], self.past, vec![mortal]].concat()

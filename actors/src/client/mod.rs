@@ -29,6 +29,7 @@ use crate::permit::Permit;
 use crate::pipeline::{Pipeline, Rest};
 use crate::request::{Request, Response};
 use crate::site::{Run, Site, SiteHandle};
+use crate::task;
 use crate::telemetry::Reporter;
 use crate::time::Clock;
 use crate::topic::{Interval, Topic, intern};
@@ -103,7 +104,7 @@ fn answer<T: 'static>(
         tokio::select! {
             biased;
             () = reply.closed(), if errand != Errand::FirmWrite => {}
-            result = work => drop(reply.send(result.inspect_err(|error| pipeline.observe_error(caller, error)))),
+            result = task::attempt("a client's call", work) => drop(reply.send(result.inspect_err(|error| pipeline.observe_error(caller, error)))),
         }
         drop(writing);
     });

@@ -12,9 +12,9 @@ use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 
 use super::caps::{CapState, SharedTotals};
-use super::journal::{Entry, Journal, JournalWrite, Owner, Scribe};
+use super::journal::{Journal, JournalWrite, Owner, Scribe};
 use super::market::Market;
-use super::tracked::Saved;
+use super::ownership::Desks;
 use super::tracker::{Step, Tracker};
 use super::{OrderId, OrderState, Orders, Report};
 use crate::connection::{Carrier, Dialer, Happening};
@@ -26,8 +26,9 @@ use crate::limit::{Caller, Lane};
 use crate::pipeline::{Pipeline, Rest};
 use crate::reference::Directory;
 use crate::site::{FeedHandle, Run};
-use crate::store::{StoreError, Worker};
-use crate::telemetry::status::UnknownOrder;
+use crate::store::Worker;
+use crate::task;
+use crate::telemetry::status::{Trouble, UnknownOrder};
 use crate::telemetry::{FeedSample, Sample};
 use crate::time::Time;
 use crate::topic::{Channel, Topic};
@@ -39,6 +40,8 @@ const ORDERS: Topic = Topic { channel: Channel::Orders, symbol: EVERY_SYMBOL };
 const SWEEP_SHARE: f64 = 0.2;
 /// With open orders on more symbols than this, one call lists them all.
 const SYMBOLS_LISTED_SINGLY: usize = 8;
+/// How long a stop waits for the orders that it withdraws. One that has left does not end by that.
+const WITHDRAWAL_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Someone who places orders.
 #[derive(Clone)]
@@ -65,6 +68,7 @@ pub(crate) struct Desk {
     pub(super) withdrawals: RefCell<HashMap<OrderId, Rc<Notify>>>,
     pub(super) caps: CapState,
     pub(super) feed: FeedHandle,
+    pub(super) desks: Desks,
     pub(super) strays: super::matching::Strays,
     pub(super) address: OnceCell<Addr<Orders>>,
     sweeps: Rest,
@@ -84,6 +88,7 @@ impl Desk {
         journal: Worker<dyn Journal>,
         totals: Option<Worker<dyn SharedTotals>>,
         feed: FeedHandle,
+        desks: Desks,
     ) -> Desk {
         let setup = dialer.rest.pipeline.setup.clone();
         let rest = Rest::new(dialer.rest.pipeline.clone(), Caller::equal("(orders)"), Some(key.clone()));
@@ -93,6 +98,7 @@ impl Desk {
             tracker: RefCell::new(tracker),
             market: Market::new(&setup, feed.clone()),
             feed,
+            desks,
             caps: CapState::new(totals.filter(|_| !setup.dry_run && !key.caps.period_value.is_empty())),
             sweeps: rest.paced(SWEEP_SHARE),
             dialer: Dialer { rest: rest.clone(), ..dialer },
@@ -118,9 +124,7 @@ impl Desk {
 
     /// The account's name in the journal.
     pub(super) fn account(&self) -> String {
-        let setup = &self.rest.pipeline.setup;
-        let mode = if setup.dry_run { " dry run" } else { "" };
-        format!("{} {}{mode}", setup.record, self.key.account)
+        self.key_name().account
     }
 
     pub(super) fn owner(&self, strategy: &str) -> Owner {
@@ -147,10 +151,10 @@ impl Desk {
     }
 
     /// Runs a task that is not tied to the actor's life, and then acts on what it has changed.
-    pub(super) fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Rc<Desk>) + 'static) {
+    pub(super) fn spawn(self: &Rc<Self>, work: impl AsyncFnOnce(&Rc<Desk>) + 'static) {
         let desk = self.clone();
-        actix_rt::spawn(async move {
-            task(&desk).await;
+        task::spawn("orders", async move {
+            work(&desk).await;
             desk.act();
         });
     }
@@ -177,6 +181,11 @@ impl Desk {
     /// Begins handing a party its open orders and missed fills. Returns its number.
     pub(super) fn begin_recovery(self: &Rc<Self>, party: Party) -> usize {
         let owner = self.owner(party.caller.name);
+        // A strategy that is new, or is made anew after a panic, has not heard the changes so far.
+        let (state, error) = self.state.borrow().clone();
+        if state != FeedState::Connecting {
+            party.inbox.push_one(Event::feed(self.rest.venue(), ORDERS, state, error));
+        }
         let index = self.seat(Holder { party, owner: owner.clone(), ready: false });
         self.listen();
         self.spawn(async move |desk| {
@@ -189,26 +198,6 @@ impl Desk {
             }
         });
         index
-    }
-
-    /// Takes over the orders that a dead process left for this owner.
-    async fn adopt(&self, owner: Owner) -> Result<Vec<(OrderId, Saved)>, StoreError> {
-        // Keys count as one account unless the settings say otherwise, but each may see only its own orders.
-        let setup = &self.rest.pipeline.setup;
-        let others =
-            setup.keys.iter().filter(|key| key.name != self.key.name && (key.trading || setup.dry_run));
-        let others: Vec<_> = others.map(|key| key.name).collect();
-        let read = |entry: &Entry| {
-            serde_json::from_str::<Saved>(&entry.body).map_err(|error| {
-                StoreError(format!("the journal's entry for order {} is damaged: {error}", entry.id))
-            })
-        };
-        let adopted = self.scribe.journal.run(move |journal| {
-            let is_ours = |entry: &Entry| Ok(!others.contains(&read(entry)?.credential.as_str()));
-            let entries = journal.adopt(&owner, &is_ours)?;
-            entries.iter().map(|entry| Ok((OrderId(entry.id.as_str().into()), read(entry)?))).collect()
-        });
-        adopted.await
     }
 
     /// Opens the private stream, unless it is open.
@@ -312,6 +301,7 @@ impl Desk {
 
     pub(super) fn act(self: &Rc<Self>) {
         self.forget_old_numbers();
+        self.tracker.borrow_mut().troubled_at = self.pipeline().troubled_at.get();
         let steps = self.tracker.borrow_mut().poll(self.rest.now());
         steps.into_iter().for_each(|step| self.carry_out(step));
         self.scribe.flush();
@@ -353,9 +343,10 @@ impl Desk {
                 self.count_without_entry(&id);
                 drop(self.scribe.write(JournalWrite::Remove(owner_of(owner), id.to_string())))
             }
+            Step::TurnedUp(id) => self.report_turned_up(&id),
             Step::Withdraw(id) => self.withdraw(&id),
             Step::Query { id, search, asked } => self.spawn(async move |desk| {
-                let result = desk.find(&id, &search).await;
+                let result = desk.find_with_any_key(&id, &search).await;
                 desk.tracker.borrow_mut().handle_queried(&id, result, asked, desk.rest.now());
                 desk.claim_strays();
             }),
@@ -374,6 +365,15 @@ impl Desk {
         }
     }
 
+    fn report_turned_up(&self, id: &OrderId) {
+        let Some(order) = self.order(id) else { return };
+        let venue = order.venue;
+        let advice = "it was told as not sent, and the venue has it; check the position, since it may have been placed again";
+        tracing::error!(event = "order_turned_up", venue, symbol = order.symbol, order = %id, "{advice}");
+        let detail = format!("{} {} {id}", order.side, order.symbol);
+        self.pipeline().reporter.raise_briefly(Trouble::OrderTurnedUp, venue, detail);
+    }
+
     /// Lets placements and cancels finish, for at most `patience`, and then closes the stream.
     pub async fn close(self: &Rc<Self>, patience: Duration) {
         let holders = self.holders.borrow().len();
@@ -387,6 +387,13 @@ impl Desk {
                 credential,
                 "stopping with orders or cancels unconfirmed; see `moorline order open`"
             );
+            // What still waits ends here, so that the next start need not wonder whether it left.
+            self.withdrawals.borrow().values().for_each(|signal| signal.notify_one());
+            let _ = tokio::time::timeout(
+                WITHDRAWAL_PATIENCE,
+                self.until(|| self.withdrawals.borrow().is_empty()),
+            )
+            .await;
         }
         self.line.get().into_iter().for_each(|line| line.close());
     }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::caps::{Allowance, Denial, KnownOrder, Usage, VenueOrderId};
 use crate::error::NotSent;
 use crate::store::{StoreError, Worker};
+use crate::task;
 
 /// Whose an entry is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -68,16 +69,15 @@ pub enum JournalWrite {
 /// The answer to a write. For an order that is charged, it holds the host's total before the order.
 pub type Written = Result<Decimal, Denial>;
 
+/// Says whether to take over an entry, given the path of its settings file.
+pub type Wanted<'a> = &'a mut dyn FnMut(&Entry, &str) -> Result<bool, StoreError>;
+
 /// Keeps orders on disk.
 pub trait Journal: Send {
-    /// Takes over the owner's entries from processes that have ended, as far as they are `wanted`.
-    /// Those of a settings file that no longer exists go to the same strategy under any other.
-    /// If one of them is damaged, it takes none.
-    fn adopt(
-        &mut self,
-        owner: &Owner,
-        wanted: &dyn Fn(&Entry) -> Result<bool, StoreError>,
-    ) -> Result<Vec<Entry>, StoreError>;
+    /// Takes over the owner's entries from processes that have ended, as far as they are `wanted`. That is given
+    /// each with the path of its settings file, which is the owner's or one where there is no file now.
+    /// If it fails for one, none is taken.
+    fn adopt(&mut self, owner: &Owner, wanted: Wanted<'_>) -> Result<(), StoreError>;
 
     /// What counts against an account's caps. It takes no lock.
     fn usage(&mut self, account: &str) -> Result<Usage, StoreError>;
@@ -137,7 +137,7 @@ impl Scribe {
     /// Begins a batch, if any write waits.
     pub fn flush(self: &Rc<Self>) {
         if !self.waiting.borrow().is_empty() && !self.busy.replace(true) {
-            actix_rt::spawn(self.clone().drain());
+            task::spawn("the journal", self.clone().drain());
         }
     }
 
@@ -177,12 +177,8 @@ mod tests {
     struct Syncs(mpsc::Sender<usize>);
 
     impl Journal for Syncs {
-        fn adopt(
-            &mut self,
-            _: &Owner,
-            _: &dyn Fn(&Entry) -> Result<bool, StoreError>,
-        ) -> Result<Vec<Entry>, StoreError> {
-            Ok(Vec::new())
+        fn adopt(&mut self, _: &Owner, _: Wanted<'_>) -> Result<(), StoreError> {
+            Ok(())
         }
 
         fn usage(&mut self, _: &str) -> Result<Usage, StoreError> {

@@ -6,6 +6,8 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::desk::Desk;
 use super::paper::Account;
 use super::{Balance, Instrument, NewOrder, OrderId, Report};
@@ -16,6 +18,7 @@ use crate::hub::VenueSetup;
 use crate::inbox::{Backlog, Inbox};
 use crate::pipeline::Rest;
 use crate::site::FeedHandle;
+use crate::task::attempt;
 use crate::topic::{Channel, Topic};
 use crate::venue::Search;
 
@@ -32,7 +35,7 @@ pub(super) struct Paper {
 }
 
 pub(super) async fn current_quote(rest: &Rest, symbol: &'static str) -> Result<Quote, CallError> {
-    match rest.pipeline.setup.venue.poll(rest, Channel::Quotes, &[symbol]).await?.first() {
+    match attempt("poll", rest.pipeline.setup.venue.poll(rest, Channel::Quotes, &[symbol])).await?.first() {
         Some(Event::Quote(quote)) => Ok(*quote),
         _ => Err(CallError::BadReply(format!("it holds no quote for {symbol}"))),
     }
@@ -84,35 +87,53 @@ impl Market {
         id: &str,
     ) -> Result<Option<Report>, CallError> {
         match self {
-            Market::Venue => rest.pipeline.setup.venue.cancel(rest, symbol, id).await,
+            Market::Venue => attempt("cancel", rest.pipeline.setup.venue.cancel(rest, symbol, id)).await,
             Market::Paper(paper) => Ok(paper.account.borrow_mut().cancel(id)),
         }
     }
 
     pub async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
         match self {
-            Market::Venue => rest.pipeline.setup.venue.cancel_many(rest, symbols).await,
+            Market::Venue => {
+                attempt("cancel_many", rest.pipeline.setup.venue.cancel_many(rest, symbols)).await
+            }
             Market::Paper(_) => Ok(()),
         }
     }
 
     pub async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {
         match self {
-            Market::Venue => rest.pipeline.setup.venue.look_up(rest, search).await,
+            Market::Venue => attempt("look_up", rest.pipeline.setup.venue.look_up(rest, search)).await,
             Market::Paper(paper) => Ok(paper.account.borrow().look_up(search)),
+        }
+    }
+
+    pub async fn orders_of_day(
+        &self,
+        rest: &Rest,
+        like: &NewOrder,
+        time: Timestamp,
+    ) -> Result<Vec<(Timestamp, Report)>, CallError> {
+        match self {
+            Market::Venue => {
+                attempt("orders_of_day", rest.pipeline.setup.venue.orders_of_day(rest, like, time)).await
+            }
+            Market::Paper(_) => Ok(Vec::new()),
         }
     }
 
     pub async fn open_orders(&self, rest: &Rest, symbol: Option<&str>) -> Result<Vec<Report>, CallError> {
         match self {
-            Market::Venue => rest.pipeline.setup.venue.open_orders(rest, symbol).await,
+            Market::Venue => {
+                attempt("open_orders", rest.pipeline.setup.venue.open_orders(rest, symbol)).await
+            }
             Market::Paper(paper) => Ok(paper.account.borrow().open_orders(symbol)),
         }
     }
 
     pub async fn balances(&self, rest: &Rest) -> Result<Vec<Balance>, CallError> {
         match self {
-            Market::Venue => rest.pipeline.setup.venue.balances(rest).await,
+            Market::Venue => attempt("balances", rest.pipeline.setup.venue.balances(rest)).await,
             Market::Paper(paper) => Ok(paper.account.borrow().balances()),
         }
     }

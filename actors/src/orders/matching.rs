@@ -160,7 +160,7 @@ impl Desk {
         let until = placed
             .checked_add(order.deadline.saturating_add(2 * setup.profile.timeout))
             .unwrap_or(Timestamp::MAX);
-        let listed = setup.venue.orders_of_day(&self.rest, order, *placed).await?;
+        let listed = self.market.orders_of_day(&self.rest, order, *placed).await?;
 
         let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
         let Some(Tracked { saved, inherited, .. }) = tracker.orders.get(id) else {

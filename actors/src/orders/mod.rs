@@ -5,13 +5,16 @@
 pub(crate) mod caps;
 mod desk;
 mod ended;
+mod fills;
 mod instrument;
 pub(crate) mod journal;
 mod market;
 mod matching;
 mod observing;
+mod ownership;
 mod paper;
 mod requests;
+mod saved;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -30,6 +33,7 @@ use actix::{Actor, AsyncContext, Context, Handler, MessageResult, Supervised};
 pub use self::caps::Caps;
 pub(crate) use self::desk::{Desk, EVERY_SYMBOL, Party};
 pub use self::instrument::{Instrument, Ticks};
+pub(crate) use self::ownership::Desks;
 pub(crate) use self::requests::Placement;
 pub use self::types::*;
 pub use self::unreadable::UnreadableOrder;

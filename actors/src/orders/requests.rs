@@ -13,7 +13,7 @@ use super::caps::{Admission, Allowance, Denial};
 use super::desk::{Desk, Party};
 use super::journal::{JournalWrite, Written};
 use super::market::Market;
-use super::tracked::Saved;
+use super::saved::Saved;
 use super::{Balance, NewOrder, Order, OrderId, Report};
 use crate::backoff::doubling;
 use crate::error::{CallError, NotSent, Refusal};
@@ -22,6 +22,7 @@ use crate::inbox::Inbox;
 use crate::limit::Caller;
 use crate::pipeline::Rest;
 use crate::profile::{Action, Price};
+use crate::task;
 use crate::time::Time;
 use crate::topic::intern;
 use crate::venue::Search;
@@ -99,14 +100,17 @@ impl Desk {
         }
         let held = !self.holders.borrow()[holder].ready;
         let sent_by = deadline + rest.pipeline.setup.profile.timeout;
-        let saved = Saved::new(order.clone(), self.key.name, Timestamp::now(), sent_by);
+        let mut saved = Saved::new(order.clone(), self.key.name, Timestamp::now(), sent_by);
+        saved.belong_to(&self.key_name());
+        saved.file.clone_from(&rest.pipeline.setup.settings_file_id);
         let withdrawn = Rc::new(Notify::new());
         self.withdrawals.borrow_mut().insert(id.clone(), withdrawn.clone());
         self.tracker.borrow_mut().handle_new(id.clone(), holder, saved, held);
         self.spawn(async move |desk| {
-            let result = desk
-                .send(&rest, holder, &Placement { id: id.clone(), order, deadline, forced }, &withdrawn)
-                .await;
+            let placement = Placement { id: id.clone(), order, deadline, forced };
+            let result =
+                task::attempt("placing an order", desk.send(&rest, holder, &placement, &withdrawn)).await;
+            let result = result.map_err(|error| error.naming(&rest.pipeline.setup));
             desk.withdrawals.borrow_mut().remove(&id);
             desk.tracker.borrow_mut().handle_placed(&id, result, rest.now());
             desk.claim_strays();
@@ -146,7 +150,7 @@ impl Desk {
             biased;
             () = withdrawn.notified() => Err(NotSent::Withdrawn),
             () = rest.pipeline.ledger.clock.sleep_until(deadline) => Err(NotSent::Deadline { retry_in: Duration::ZERO }),
-            admitted = admit => admitted,
+            admitted = task::guarded("checking an order", admit) => admitted.unwrap_or_else(|cause| Err(NotSent::Invalid(cause))),
         }?;
         if let Market::Paper(paper) = &self.market {
             return paper.place(rest, order, id, &instrument).await;

@@ -1,19 +1,16 @@
 //! The life of one order: what is known of it, what its owner has been told, and what to ask next.
 
-use std::collections::{BTreeSet, HashSet};
+mod journaling;
+mod reports;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
-
-use super::caps::VenueOrderId;
-use super::journal::Entry;
-use super::twins::Twins;
-use super::{Execution, Fill, NewOrder, Order, OrderId, OrderState, Report};
+use super::fills::Fills;
+use super::saved::Saved;
+use super::{Execution, Fill, Order, OrderId, OrderState};
 use crate::backoff::doubling;
-use crate::error::{CallError, NotSent};
+use crate::error::{CallError, NotSent, Refusal};
 use crate::event::Event;
 use crate::time::Time;
 use crate::topic::intern;
@@ -29,47 +26,6 @@ const EAGER_TRIES: u32 = 4;
 const DENIALS_NEEDED: u32 = 3;
 /// Queries trail much further while a venue is in trouble, so the last word takes this many settling times.
 const LAST_WORD: u32 = 20;
-/// In a burst of fills, acknowledgements are journaled this many at a time, since each entry lists them all.
-const JOURNALED_TOGETHER: usize = 100;
-
-/// What the journal keeps of an order.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Saved {
-    pub order: NewOrder,
-    /// The name of the credential that placed it.
-    pub credential: String,
-    pub placed: Timestamp,
-    /// Until when, on the host's clock, it could still have been sent.
-    pub sent_by: Time,
-    pub venue_id: Option<String>,
-    /// Fills whose callback has returned.
-    pub acknowledged: BTreeSet<String>,
-    /// The ids that we gave to fills which the venue tells only as a total.
-    pub totals: BTreeSet<String>,
-    /// Until it has a number, our other orders that it could be taken for.
-    #[serde(default)]
-    pub twins: Twins,
-    /// Whether it has been found to be ambiguous. What showed that may be gone by the next look.
-    #[serde(default)]
-    pub rivalled: bool,
-}
-
-impl Saved {
-    pub fn new(order: NewOrder, credential: &str, placed: Timestamp, sent_by: Time) -> Saved {
-        let (credential, (acknowledged, totals, twins)) = (credential.to_owned(), Default::default());
-        Saved {
-            order,
-            credential,
-            placed,
-            sent_by,
-            venue_id: None,
-            acknowledged,
-            totals,
-            twins,
-            rivalled: false,
-        }
-    }
-}
 
 /// A question that is asked again, ever more slowly, until it is dropped.
 #[derive(Debug, Default)]
@@ -127,15 +83,25 @@ pub(super) struct Tracked {
     /// `None` until anything is known.
     pub state: Option<OrderState>,
     error: Option<CallError>,
-    fills: Vec<Execution>,
-    /// The ids of `fills`, and the sum of their sizes.
-    fill_ids: HashSet<String>,
-    filled: Decimal,
+    fills: Fills,
     /// Whether it is from a dead process. That may have told any of its fills, however late we hear of one.
     pub inherited: bool,
-    /// The most that any report has said was filled, and the final state that one has given.
-    reported_filled: Decimal,
+    /// Whether its end was read from the journal.
+    has_restored_end: bool,
+    /// Whether the journal has an entry for it, or is about to.
+    pub has_entry: bool,
+    /// The final state that a report has given.
     reported_end: Option<OrderState>,
+    /// The venue's reason for that, until the order has ended.
+    refusal: Option<Refusal>,
+    /// Since when queries have shown its end with fills that do not add up.
+    inconsistent_since: Option<Time>,
+    /// Whether a report has called it filled with less than we sent. Only the list of open orders can then tell.
+    is_shrunken: bool,
+    /// The first and the last time of an unbroken run in which that list has lacked it.
+    unlisted: Option<(Time, Time)>,
+    /// Since when it has been asked for without an answer.
+    pub unanswered_since: Option<Time>,
     /// How many fills, and which state with how many fills, the owner has been sent.
     told_fills: usize,
     told: Option<(OrderState, usize)>,
@@ -172,12 +138,16 @@ impl Tracked {
             unswept: false,
             state: None,
             error: None,
-            fills: Vec::new(),
-            fill_ids: HashSet::new(),
-            filled: Decimal::ZERO,
+            fills: Fills::default(),
             inherited: false,
-            reported_filled: Decimal::ZERO,
+            has_restored_end: false,
+            has_entry: false,
             reported_end: None,
+            refusal: None,
+            inconsistent_since: None,
+            is_shrunken: false,
+            unlisted: None,
+            unanswered_since: None,
             told_fills: 0,
             told: None,
             end_acknowledged: false,
@@ -206,48 +176,6 @@ impl Tracked {
         matches!(self.error, Some(CallError::NotSent(NotSent::NeverArrived) | CallError::Forgotten))
     }
 
-    fn lacks_fills(&self) -> bool {
-        self.filled < self.reported_filled
-    }
-
-    /// A fill that we named is not told until its id is in the journal. Otherwise a restart would cut the total
-    /// differently, and tell that part again under another id.
-    pub fn awaits_journal(&self) -> bool {
-        self.totals_journaled < self.saved.totals.len() && !self.end_acknowledged
-    }
-
-    /// The value that has traded, once the order has ended in a way that leaves no doubt of it.
-    fn traded(&self) -> Option<Decimal> {
-        let is_certain =
-            self.is_final() && !self.may_turn_up() && !matches!(self.error, Some(CallError::Ambiguous(_)));
-        let values = self.fills.iter().map(|fill| fill.price.saturating_mul(fill.size));
-        is_certain.then(|| values.fold(Decimal::ZERO, Decimal::saturating_add))
-    }
-
-    pub fn entry(&self) -> Entry {
-        Entry {
-            id: self.id.to_string(),
-            body: serde_json::to_string(&self.saved).unwrap_or_default(),
-            open: !self.is_final(),
-            venue_id: self.saved.venue_id.as_ref().map(|id| VenueOrderId::new(self.symbol, id)),
-            traded: self.traded(),
-        }
-    }
-
-    /// What the journal's entry must keep up with.
-    pub fn journaled(&self) -> impl PartialEq + use<> {
-        let done = self.saved.acknowledged.len();
-        let in_burst = done >= JOURNALED_TOGETHER && done < self.fills.len();
-        (
-            self.saved.venue_id.is_some(),
-            self.is_final(),
-            self.saved.totals.len(),
-            (!self.unadmitted).then(|| self.saved.twins.version()),
-            self.saved.rivalled,
-            if in_burst { done - done % JOURNALED_TOGETHER } else { done },
-        )
-    }
-
     /// Whether it is still worth cancelling, and can be named to the venue.
     pub fn is_cancellable(&self) -> bool {
         self.saved.venue_id.is_some() && self.reported_end.is_none()
@@ -261,42 +189,6 @@ impl Tracked {
             client_id: self.id.to_string(),
             intent,
             conclusive: now >= self.doubt_until.max(self.patient_until) && !self.is_final(),
-        }
-    }
-
-    /// Takes a report from any source, in any order. Nothing that is known is ever taken back.
-    pub fn apply(&mut self, report: Report, now: Time) {
-        // The venue's word outranks our conclusion that it has no such order.
-        if self.is_presumed_ended() {
-            (self.state, self.end_acknowledged) = (None, false);
-            if self.unwanted {
-                self.cancel.by(now);
-            }
-        }
-        (self.saved.venue_id, self.denials, self.denied_since) = (Some(report.id), 0, None);
-        self.saved.twins = Twins::default();
-        let known = self.fills.len();
-        for fill in report.fills {
-            if fill.id.is_empty() {
-                super::totals::add_total(&mut self.fills, &self.saved.totals, &fill);
-                self.saved.totals.extend(self.fills[known..].iter().map(|fill| fill.id.clone()));
-            } else if self.fill_ids.insert(fill.id.clone()) {
-                self.fills.push(fill);
-            }
-        }
-        self.filled = self.fills[known..].iter().fold(self.filled, |sum, fill| sum.saturating_add(fill.size));
-        self.reported_filled = self.reported_filled.max(report.filled);
-        self.reported_end = self.reported_end.or(Some(report.state).filter(|state| state.is_final()));
-        // The end is told only after every fill, so that a strategy's sums are right when it hears it.
-        if self.lacks_fills() {
-            self.query.by(now + FIRST_RETRY);
-        } else if !self.is_final() {
-            self.state = Some(self.reported_end.unwrap_or(OrderState::Open));
-            self.confirmed = true;
-            self.error = report.refusal.map(CallError::Rejected);
-        }
-        if self.is_final() {
-            (self.query.due, self.cancel.due) = (None, None);
         }
     }
 
@@ -324,7 +216,8 @@ impl Tracked {
     /// A query that was asked at `asked` has come back without a report: `denied`, or it failed.
     pub fn not_found(&mut self, denied: bool, asked: Time, settle_after: Duration, now: Time) {
         self.denials = self.denials.saturating_add(denied.into());
-        self.denied_since = denied.then(|| self.denied_since.unwrap_or(asked));
+        // Only an unbroken run of denials ends an order. Once it has ended, they only say how long to go on asking.
+        self.denied_since = (denied || self.is_final()).then(|| self.denied_since.unwrap_or(asked));
         let denied_for = self.denied_since.map_or(Duration::ZERO, |since| asked - since);
         let absent = denied && self.denials >= DENIALS_NEEDED && asked >= self.doubt_until;
         let last_word = absent && denied_for >= settle_after.saturating_mul(LAST_WORD);
@@ -344,7 +237,8 @@ impl Tracked {
         if self.is_final() {
             // A stream can drop a message too, and then nothing else would bring an order that queries were slow to show.
             if self.is_presumed_ended() && !last_word {
-                self.query.by(now + denied_for.max(settle_after).max(FIRST_RETRY));
+                let left = settle_after.saturating_mul(LAST_WORD).saturating_sub(denied_for);
+                self.query.by(now + denied_for.min(left).max(settle_after).max(FIRST_RETRY));
             }
         } else if last_word {
             self.state = Some(self.reported_end.unwrap_or(OrderState::Cancelled));
@@ -371,13 +265,15 @@ impl Tracked {
         }
     }
 
-    /// A query has come back with a report, which has been applied.
-    pub fn found(&mut self, now: Time) {
-        if self.lacks_fills() || (!self.is_final() && !self.saved.order.can_rest()) {
-            self.query.due = None;
+    /// A query has not found it, with a key that may be another account's. That proves nothing, however often.
+    pub fn not_found_with_this_key(&mut self, now: Time) {
+        if !self.is_final() {
+            let cause = "the key that placed it has been replaced, and the new one does not find it; if the old key was \
+                         another account's, check the order there and run `moorline order forget`";
+            self.state = Some(OrderState::Unknown);
+            self.error = Some(CallError::Unknown(cause.into()));
+            self.confirmed = true;
             self.query.again(LONGEST_RETRY, now);
-        } else {
-            self.query.tries = 0;
         }
     }
 
@@ -393,7 +289,7 @@ impl Tracked {
             size: order.size(),
             price: order.price(),
             state: self.state.unwrap_or(OrderState::Unknown),
-            filled_size: self.filled,
+            filled_size: self.fills.size(),
             label: order.label.clone(),
             error: self.error.clone(),
         }
@@ -407,8 +303,9 @@ impl Tracked {
 
     /// The events that the owner has not been sent: new fills, and then any change of state.
     pub fn tell(&mut self, venue: &'static str, credential: &'static str, replayed: bool) -> Vec<Event> {
-        let untold =
-            self.fills[self.told_fills..].iter().filter(|fill| !self.saved.acknowledged.contains(&fill.id));
+        let untold = self.fills.list[self.told_fills..]
+            .iter()
+            .filter(|fill| !self.saved.acknowledged.contains(&fill.id));
         let fill = |fill: &Execution| Fill {
             venue,
             credential,
@@ -424,10 +321,10 @@ impl Tracked {
             replayed: replayed || self.inherited,
         };
         let mut events: Vec<_> = untold.map(|untold| Event::Fill(Arc::new(fill(untold)))).collect();
-        self.told_fills = self.fills.len();
+        self.told_fills = self.fills.list.len();
         // After a restart the owner must hear of every order that may be out there.
         let state = self.state.or(Some(OrderState::Unknown).filter(|_| replayed));
-        let now_told = state.map(|state| (state, self.fills.len()));
+        let now_told = state.map(|state| (state, self.fills.list.len()));
         if now_told.is_some() && now_told != self.told {
             self.told = now_told;
             events.push(Event::Order(Arc::new(self.order(venue, credential))));

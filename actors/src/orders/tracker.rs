@@ -2,14 +2,18 @@
 //!
 //! After any input, the driver calls [`Tracker::poll`] and carries out the steps.
 
+mod recovery;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::ended::Ended;
+use super::fills::Source;
 use super::journal::Entry;
-use super::tracked::{Retry, Saved, Tracked};
+use super::saved::Saved;
+use super::tracked::{Retry, Tracked};
 use super::{Order, OrderId, OrderState, Report};
 use crate::error::CallError;
 use crate::event::Event;
@@ -23,8 +27,6 @@ const SWEEP_WHEN_DOWN: Duration = Duration::from_secs(1);
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 /// How long an order that cannot rest, or that was cancelled, may take to end before we ask.
 const PROMPTLY: Duration = Duration::from_secs(1);
-/// A recovery hands over whatever it has after this long beyond the settling time.
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) enum Step {
@@ -48,6 +50,8 @@ pub(super) enum Step {
         id: OrderId,
     },
     Withdraw(OrderId),
+    /// An order that had ended as never having arrived is at the venue after all.
+    TurnedUp(OrderId),
     Query {
         id: OrderId,
         search: Search,
@@ -68,6 +72,8 @@ pub(super) enum Step {
 pub(super) enum Finding {
     Found(Report),
     Absent,
+    /// It is absent, but the key that placed it is gone, and may have been another account's.
+    NotThisKeys,
     /// It could be any of these, or none. `are_over` says that nothing more can come of them.
     Ambiguous {
         candidates: Vec<String>,
@@ -98,9 +104,13 @@ pub(super) struct Tracker {
     /// When an order has a query or a cancel due. One that has been called off since comes to nothing.
     agenda: BTreeSet<(Time, OrderId)>,
     ended: Ended,
-    /// Owners that hear nothing until their orders are accounted for, and when to stop waiting: never, until
-    /// the journal has been read.
+    /// Owners that hear nothing until their orders are accounted for, and since when: never, until the journal has
+    /// been read.
     recovering: BTreeMap<usize, Time>,
+    /// When the venue last answered a query or a placement.
+    answered_at: Time,
+    /// When the venue last said of any call that it has failed, and may have acted first.
+    pub troubled_at: Option<Time>,
     live_since: Option<Time>,
     sweep_at: Option<Time>,
     /// Whether an order has turned up that the last catch-up could not cover.
@@ -124,6 +134,8 @@ impl Tracker {
             agenda: BTreeSet::new(),
             ended: Ended::default(),
             recovering: BTreeMap::new(),
+            answered_at: Time(0),
+            troubled_at: None,
             live_since: None,
             sweep_at: Some(Time(0)),
             look_again: false,
@@ -197,7 +209,11 @@ impl Tracker {
         let (before, had_ended) = (tracked.journaled(), tracked.end_acknowledged);
         let had_number = tracked.saved.venue_id.is_some();
         let was_final = tracked.is_final();
+        let never_arrived = tracked.never_arrived();
         change(tracked);
+        if never_arrived && tracked.saved.venue_id.is_some() {
+            self.steps.push(Step::TurnedUp(id.clone()));
+        }
         self.cancels_ended += u64::from(tracked.unwanted && tracked.is_final() && !was_final);
         let new_number =
             tracked.saved.venue_id.as_ref().filter(|_| self.keeps_numbers && !had_number).cloned();
@@ -224,15 +240,17 @@ impl Tracker {
                 self.ended.remove(id);
             }
             *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id.clone()));
-            if before != tracked.journaled() {
-                let totals = tracked.awaits_journal().then_some(tracked.saved.totals.len());
-                let entry = tracked.entry();
-                self.steps.push(Step::Save { owner, entry, totals });
-            }
         } else if self.current.remove(id) {
             self.backlogs.entry(owner).and_modify(|backlog| *backlog -= 1);
-            self.steps.push(Step::Forget { owner, id: id.clone() });
             self.ended.add(id.clone());
+        }
+        let had_entry = tracked.has_entry;
+        tracked.has_entry = tracked.needs_entry();
+        if tracked.has_entry && before != tracked.journaled() {
+            let totals = tracked.awaits_journal().then_some(tracked.saved.totals.len());
+            self.steps.push(Step::Save { owner, entry: tracked.entry(), totals });
+        } else if had_entry && !tracked.has_entry {
+            self.steps.push(Step::Forget { owner, id: id.clone() });
         }
         new_number.into_iter().for_each(|number| self.tell_twins(id, &number));
     }
@@ -242,10 +260,16 @@ impl Tracker {
         if self.keeps_numbers {
             self.note_numbers_of_twins(&mut saved);
         }
-        let mut tracked = Tracked::new(id.clone(), owner, saved);
+        let mut tracked = Tracked::new(id, owner, saved);
         (tracked.sending, tracked.unadmitted, tracked.held) = (true, true, held);
-        self.orders.insert(id.clone(), tracked);
-        *self.backlogs.entry(owner).or_default() += usize::from(self.current.insert(id));
+        self.insert(tracked);
+    }
+
+    fn insert(&mut self, mut tracked: Tracked) {
+        tracked.has_entry = true;
+        *self.backlogs.entry(tracked.owner).or_default() +=
+            usize::from(self.current.insert(tracked.id.clone()));
+        self.orders.insert(tracked.id.clone(), tracked);
     }
 
     pub fn handle_let_go(&mut self, id: &OrderId) {
@@ -268,10 +292,13 @@ impl Tracker {
 
     pub fn handle_placed(&mut self, id: &OrderId, result: Result<Report, CallError>, now: Time) {
         let settle_after = self.settle_after;
+        if result.is_ok() {
+            self.answered_at = now;
+        }
         self.with(id, |tracked| {
             (tracked.sending, tracked.held) = (false, false);
             match result {
-                Ok(report) => tracked.apply(report, now),
+                Ok(report) => tracked.apply(report, Source::Reply, now),
                 Err(error) => tracked.failed(error, settle_after, now),
             }
             if !tracked.is_final() && !tracked.saved.order.can_rest() {
@@ -285,7 +312,10 @@ impl Tracker {
         // A test network that is reset hands out its ids again, so our own id counts for more.
         match report.client_id.as_deref().filter(|id| OrderId::looks_like_ours(id)) {
             Some(id) => Some(OrderId(id.into())).filter(|id| self.orders.contains_key(id)),
-            None => self.by_venue_id.get(&(report.symbol, report.id.clone())).map(|(id, _)| id.clone()),
+            None => {
+                let (id, _) = self.by_venue_id.get(&(report.symbol, report.id.clone()))?;
+                self.orders.get(id).is_none_or(|tracked| tracked.saved.may_match(report)).then(|| id.clone())
+            }
         }
     }
 
@@ -293,7 +323,7 @@ impl Tracker {
     pub fn handle_report(&mut self, report: Report, now: Time) -> Option<usize> {
         let id = self.identify(&report)?;
         let owner = self.orders.get(&id)?.owner;
-        self.with(&id, |tracked| tracked.apply(report, now));
+        self.with(&id, |tracked| tracked.apply(report, Source::Stream, now));
         Some(owner)
     }
 
@@ -311,12 +341,23 @@ impl Tracker {
                 .is_none_or(|named| named == id.as_str() || !OrderId::looks_like_ours(named))
         };
         let settle_after = self.settle_after;
+        let troubled_at = self.troubled_at;
+        if result.is_ok() {
+            self.answered_at = now;
+        }
         self.with(id, |tracked| {
             tracked.query.returned();
+            tracked.unanswered_since.take_if(|_| result.is_ok());
+            // The stream of a venue in trouble trails as its queries do. Trouble just before the failure counts too.
+            tracked.unheard |= troubled_at.is_some_and(|time| time + 2 * settle_after >= tracked.doubt_until);
             match result {
                 Ok(Finding::Found(report)) if is_this_order(&report) => {
-                    tracked.apply(report, now);
-                    tracked.found(now);
+                    tracked.found(report, asked, settle_after, now)
+                }
+                Ok(Finding::NotThisKeys) => tracked.not_found_with_this_key(now),
+                // Its symbol may be one that the venue does not have.
+                Err(CallError::Rejected(_)) if tracked.is_final() => {
+                    tracked.not_found(true, asked, settle_after, now)
                 }
                 Ok(Finding::Ambiguous { candidates, are_over }) => {
                     tracked.ambiguous(candidates, are_over);
@@ -343,7 +384,7 @@ impl Tracker {
         self.with(id, |tracked| {
             tracked.cancel.returned();
             let answered = result.is_ok();
-            result.ok().flatten().into_iter().for_each(|report| tracked.apply(report, now));
+            result.ok().flatten().into_iter().for_each(|report| tracked.apply(report, Source::Reply, now));
             if !tracked.is_final() {
                 // An answer only says that it was accepted, or that the order was not open.
                 tracked.query.by(now + PROMPTLY / 5);
@@ -362,10 +403,14 @@ impl Tracker {
         for report in listed {
             let Some(id) = self.identify(&report) else { continue };
             missing.remove(&id);
-            self.with(&id, |tracked| tracked.apply(report, now));
+            self.with(&id, |tracked| {
+                tracked.apply(report, Source::Reply, now);
+                tracked.listed(true, now);
+            });
         }
         for id in missing {
             self.with(&id, |tracked| {
+                tracked.listed(false, now);
                 if !tracked.is_final() && !tracked.query.is_pending() {
                     tracked.query.by(now);
                 }
@@ -412,53 +457,12 @@ impl Tracker {
         }
     }
 
-    /// Another party has taken the owner's place, and must hear nothing before its recovery.
-    pub fn handle_takeover(&mut self, owner: usize) {
-        self.recovering.insert(owner, Time::NEVER);
-    }
-
-    /// Holds back the owner's events until its orders, with those of a dead process, are accounted for.
-    pub fn handle_recovery(&mut self, owner: usize, adopted: Vec<(OrderId, Saved)>, now: Time) {
-        self.recovering.insert(owner, now + self.settle_after + RECOVERY_PATIENCE);
-        for (id, saved) in adopted {
-            let doubt_until = saved.sent_by.min(now) + self.settle_after;
-            self.orders.insert(id.clone(), Tracked::new(id.clone(), owner, saved));
-            self.with(&id, |tracked| {
-                (tracked.doubt_until, tracked.inherited, tracked.unheard) = (doubt_until, true, true);
-                tracked.query.by(now);
-            });
-        }
-    }
-
     /// The owner is gone, and does not want its orders back. Those still in doubt stay in the journal.
     pub fn handle_release(&mut self, owner: usize) {
         for id in self.current.clone() {
             self.with(&id, |tracked| {
                 tracked.end_acknowledged |= tracked.owner == owner && tracked.state == Some(OrderState::Open);
             });
-        }
-    }
-
-    fn finish_recoveries(&mut self, now: Time) {
-        for (owner, give_up) in self.recovering.clone() {
-            let is_own =
-                |tracked: &Tracked| tracked.owner == owner && !tracked.end_acknowledged && !tracked.held;
-            let is_unready =
-                |tracked: &Tracked| tracked.awaits_journal() || !(tracked.confirmed || tracked.is_final());
-            let is_waiting =
-                now < give_up && self.any_waits(|tracked| is_own(tracked) && is_unready(tracked));
-            if is_waiting || give_up == Time::NEVER {
-                continue;
-            }
-            self.recovering.remove(&owner);
-            let mut own: Vec<_> = self.orders.values_mut().filter(|tracked| is_own(tracked)).collect();
-            // What is still open comes first, so that a strategy knows of it before it reacts to an end.
-            own.sort_by_key(|tracked| (tracked.is_final(), tracked.saved.placed, tracked.id.clone()));
-            let events = own.into_iter().flat_map(|tracked| {
-                tracked.untell();
-                tracked.tell(self.venue, self.credential, true)
-            });
-            self.steps.push(Step::Replay { owner, events: events.collect() });
         }
     }
 
@@ -477,6 +481,7 @@ impl Tracker {
                 self.steps.push(Step::Cancel { id: id.clone(), symbol: tracked.symbol, venue_id });
             }
             if tracked.query.start(now) {
+                tracked.unanswered_since.get_or_insert(now);
                 self.steps.push(Step::Query { id, search: tracked.search(now), asked: now });
             }
         }

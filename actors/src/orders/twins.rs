@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::OrderId;
-use super::tracked::{Saved, Tracked};
+use super::saved::Saved;
+use super::tracked::Tracked;
 use super::tracker::Tracker;
 
 /// Orders that were placed further apart than this and their deadlines cannot be taken for each other.

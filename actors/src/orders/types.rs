@@ -298,7 +298,7 @@ pub struct Report {
 }
 
 /// A fill as a venue reports it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Execution {
     /// The venue's id, the same over REST and on the stream. A venue that has none leaves it empty, and
     /// gives all that has traded so far as one execution at the average price.

@@ -63,6 +63,8 @@ pub(crate) struct Pipeline {
     pub clock_doubted: Notify,
     /// How far the venue's clock was ahead of ours in its last reply, where orders are matched by their time.
     pub clock_lead: std::cell::Cell<jiff::SignedDuration>,
+    /// When the venue last said that it has failed, and may have acted first.
+    pub troubled_at: std::cell::Cell<Option<Time>>,
     pub store: crate::store::Worker<dyn crate::store::Store>,
     pub tokens: crate::token::Tokens,
     pub trunks: crate::connection::Trunks,

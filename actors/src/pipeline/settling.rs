@@ -101,7 +101,10 @@ impl Pipeline {
                 setback(CallError::Rejected(clean(refusal)), true)
             }
             Verdict::BadCredential(refusal) => setback(CallError::BadCredential(clean(refusal)), false),
-            Verdict::Uncertain(refusal) => setback(CallError::Unknown(clean(refusal).to_string()), true),
+            Verdict::Uncertain(refusal) => {
+                self.troubled_at.set(Some(self.ledger.clock.now()));
+                setback(CallError::Unknown(clean(refusal).to_string()), true)
+            }
         };
         self.conclude(grant, &Outcome::Answered { success: result.is_ok(), readings });
         result

@@ -8,7 +8,6 @@ use std::time::Duration;
 use awc::http::header::HeaderMap;
 use bytes::Bytes;
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 use tokio::sync::Mutex;
 
 use crate::error::{CallError, NotSent};
@@ -30,11 +29,11 @@ impl KeySetup {
     /// Stands for a key or token that is not in the settings. Nothing says whose it is, so it counts as `main`'s.
     /// Only a hash of `shown` is kept.
     pub fn guest(shown: &str) -> KeySetup {
-        let hash = digest(&SHA256, shown.as_bytes());
-        let hash: String = hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = KeySetup::fingerprint_of(shown);
         KeySetup {
             name: GUEST,
             account: "main".into(),
+            fingerprint: String::new(),
             signer: None,
             trading: true,
             withdrawals: false,

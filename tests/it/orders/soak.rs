@@ -250,5 +250,7 @@ fn ten_thousand_orders_are_each_sent_once_and_accounted_for(venue: Venue) {
         assert!(audit.counts.contains_key(kind), "the run never had {kind}");
     }
     audit.compare(&market);
-    assert_eq!(market.journal_entries(), 0);
+    // An order that has just been told as not sent keeps its entry for as long as it may turn up.
+    let left = "SELECT count(*) FROM orders WHERE (body ->> '$.end.acknowledged') IS NOT TRUE";
+    assert_eq!(market.database().query_row(left, [], |row| row.get(0)), Ok(0));
 }

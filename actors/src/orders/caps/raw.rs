@@ -13,7 +13,7 @@ use crate::orders::journal::JournalWrite;
 use crate::orders::{NewOrder, OrderId};
 use crate::pipeline::Rest;
 use crate::request::{Request, Response};
-use crate::supervisor::catching;
+use crate::task;
 use crate::time::Time;
 use crate::venue::Receipt;
 
@@ -50,7 +50,9 @@ impl RawCall {
     pub fn handle_reply(&self, result: Result<&Response, &CallError>) {
         let profile = &self.desk.pipeline().setup.profile;
         self.fate.replace(match result {
-            Ok(response) => Fate::Taken(catching(|| self.receipts(response)).unwrap_or_default()),
+            Ok(response) => Fate::Taken(
+                task::guard("reading a raw reply", || self.receipts(response)).unwrap_or_default(),
+            ),
             Err(CallError::NotSent(_) | CallError::Rejected(_) | CallError::BadCredential(_)) => {
                 Fate::NotTaken
             }

@@ -1,5 +1,6 @@
 //! Drives the tracker, by hand and against the model in [`world`].
 
+mod accounts;
 mod world;
 
 use std::time::Duration;
@@ -8,7 +9,7 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 
 use self::world::{SETTLE_AFTER, TICK, World, lost};
-use super::tracked::Saved;
+use super::saved::Saved;
 use super::tracker::{Finding, Step, Tracker};
 use super::{Execution, NewOrder, Order, OrderId, OrderState, Report};
 use crate::error::{CallError, NotSent};
@@ -21,6 +22,7 @@ fn every_order_and_fill_is_told_exactly_whatever_is_lost_late_or_repeated() {
     for seed in 0..100 {
         println!("seed {seed}");
         let mut world = World::new(seed);
+        world.is_odd = seed % 2 == 1;
         for _ in 0..500 {
             world.act();
             world.tick();
@@ -194,4 +196,48 @@ fn failed_queries_leave_an_order_unknown_and_an_answer_ends_the_long_waits() {
     }
     assert_eq!(waits[10..], [30, 30, 2, 6]);
     assert_eq!(tracker.order(&id).unwrap().state, OrderState::NotSent);
+}
+
+/// An order for three lots that the venue has taken, and a tracker that knows so.
+fn placed() -> (Tracker, OrderId, Report, Time) {
+    let mut world = World::new(0);
+    let (id, open) = world.open_one();
+    world.tracker.handle_placed(&id, Ok(open.clone()), world.now);
+    (world.tracker, id, open, world.now)
+}
+
+#[test]
+fn an_end_whose_fills_never_come_is_told_at_length_and_stays_charged() {
+    let (mut tracker, id, open, start) = placed();
+    let ended = Report { state: OrderState::Cancelled, filled: Decimal::TWO, ..open };
+    let states = [0, 99, 100].map(|second| {
+        let now = start + Duration::from_secs(second);
+        tracker.handle_queried(&id, Ok(Finding::Found(ended.clone())), now, now);
+        tracker.order(&id).map(|order| (order.state, order.filled_size)).unwrap()
+    });
+    assert_eq!(states[1..], [(OrderState::Open, Decimal::ZERO), (OrderState::Cancelled, Decimal::TWO)]);
+    assert_eq!(tracker.orders[&id].entry().traded, None);
+}
+
+#[test]
+fn a_recovery_waits_for_a_venue_that_answers_and_not_for_a_silent_one() {
+    for (answers, expected) in [(false, 1500), (true, 5000)] {
+        let (before, id, _, start) = placed();
+        let mut saved = before.orders[&id].saved.clone();
+        saved.venue_id = None;
+        let mut tracker = Tracker::new("venue", "main", SETTLE_AFTER);
+        tracker.handle_recovery(0, vec![(id.clone(), saved)], start);
+        let mut is_over = |now| {
+            let steps = tracker.poll(now);
+            if answers && steps.iter().any(|step| matches!(step, Step::Query { .. })) {
+                tracker.handle_queried(&id, Ok(Finding::Absent), now, now);
+            }
+            steps.iter().any(|step| matches!(step, Step::Replay { .. }))
+        };
+        let waited = (0..400).map(|ticks| ticks * TICK).find(|waited| is_over(start + *waited)).unwrap();
+        assert!(
+            (expected..expected + if answers { 2200 } else { 1 }).contains(&waited.as_millis()),
+            "{waited:?}"
+        );
+    }
 }

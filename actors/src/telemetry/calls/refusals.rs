@@ -37,7 +37,9 @@ impl Refusals {
             NotSent::Halted => ("halted", None),
             NotSent::OverCap(_) => ("cap", None),
             NotSent::Journal(_) => ("journal", None),
-            NotSent::Unreachable(_) => ("unreachable", (!venue_is_down).then_some(Trouble::CallRefused)),
+            NotSent::Unreachable(_) | NotSent::ReadFailed(_) => {
+                ("unreachable", (!venue_is_down).then_some(Trouble::CallRefused))
+            }
             NotSent::NoToken(_) => ("no_token", Some(Trouble::CallRefused)),
             NotSent::Forbidden(_) => ("forbidden", Some(Trouble::CallRefused)),
             _ => ("invalid", Some(Trouble::CallRefused)),
