@@ -67,7 +67,7 @@ groups:
           summary: "{{ $labels.subject }} keeps crashing"
 
       - alert: MoorlineCallsFailing
-        expr: moorline_problems{kind=~"retries_exhausted|calls_failing|store_down|store_slow|waiting|throttle"} > 0
+        expr: moorline_problems{kind=~"retries_exhausted|calls_failing|bot_closed|store_down|store_slow|waiting|throttle"} > 0
         for: 1m
         labels: { severity: warning }
         annotations:

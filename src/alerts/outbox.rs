@@ -71,6 +71,7 @@ impl Outbox {
             | Trouble::StoreDown
             | Trouble::Stalled
             | Trouble::Unreachable
+            | Trouble::BotClosed
             | Trouble::CallsFailing
             | Trouble::Waiting
             | Trouble::StoreSlow

@@ -84,7 +84,7 @@ impl Reception {
         let answered = AssertUnwindSafe(self.answer(request)).catch_unwind().await;
         let (Ok(reply) | Err(reply)) =
             answered.unwrap_or_else(|_| Err(self.gate.refuse(Snag::Unknown, "the call was interrupted")));
-        let mut response = respond(reply);
+        let mut response = respond(self.observed(None, reply));
         if Connection::is_spare() {
             response.head_mut().set_connection_type(ConnectionType::Close);
         }
@@ -111,13 +111,15 @@ impl Reception {
             drop(writing);
             return Ok(gate.permits(&self.passage, badge, call).await);
         }
-        Ok(self.observed(&badge, gate.answer(&self.passage, badge.clone(), call).await))
+        Ok(self.observed(Some(&badge), gate.answer(&self.passage, badge.clone(), call).await))
     }
 
     /// Tells telemetry if the gateway has refused the call by itself, other than for a stop.
-    fn observed(&self, badge: &Badge, mut reply: Reply) -> Reply {
+    fn observed(&self, badge: Option<&Badge>, mut reply: Reply) -> Reply {
         if let Some(why) = reply.unsent.take().filter(|_| !*self.gate.stopping.borrow()) {
-            self.passage.observe_error(self.gate.names.of(badge, None), &(*why).into());
+            // A caller that was not let in takes up none of the bots' names.
+            let caller = badge.map_or("(unidentified)", |badge| self.gate.names.of(badge, None));
+            self.passage.observe_error(caller, &(*why).into());
         }
         reply
     }
@@ -131,15 +133,15 @@ impl Reception {
         let accepted = self.let_in(request.head()).and_then(|(badge, call)| {
             self.gate.takes(Action::Read).map_err(|(snag, why)| self.gate.refuse(snag, why))?;
             let conversation =
-                self.gate.front.converse(&call).map_err(|reply| self.observed(&badge, reply))?;
+                self.gate.front.converse(&call).map_err(|reply| self.observed(Some(&badge), reply))?;
             let answer =
                 ws::handshake(request.head()).map_err(|problem| self.gate.refuse(Snag::Invalid, problem))?;
-            Ok((conversation, answer))
+            Ok((badge, conversation, answer))
         });
-        let (conversation, mut answer) = match accepted {
+        let (badge, conversation, mut answer) = match accepted {
             Ok(accepted) => accepted,
             Err(refusal) => {
-                let (mut head, body) = respond(refusal).into_parts();
+                let (mut head, body) = respond(self.observed(None, refusal)).into_parts();
                 head.head_mut().set_connection_type(ConnectionType::Close);
                 connection.feed(Message::Item((head, BodySize::Sized(body.len() as u64)))).await?;
                 return timeout(REQUEST_WITHIN, connection.send(Message::Chunk(Some(body)))).await?;
@@ -155,7 +157,7 @@ impl Reception {
         let (stream, unread) = (parts.io.into_std()?, parts.read_buf);
         self.sockets.spawn(async move {
             if let Ok(stream) = TcpStream::from_std(stream) {
-                sockets::serve(gate, conversation, Socket::new(stream, unread)).await;
+                sockets::serve(gate, badge, conversation, Socket::new(stream, unread)).await;
             }
             drop(open);
         });

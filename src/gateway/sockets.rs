@@ -13,6 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use super::Gate;
 use super::frames::{Ending, Heard, Socket};
 use super::front::{Conversation, Step};
+use super::names::Badge;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// How many answers may await the venue's confirmation.
@@ -38,18 +39,22 @@ enum Owed {
     Answer(String, Option<String>),
 }
 
-pub(super) async fn serve(gate: Arc<Gate>, conversation: Box<dyn Conversation>, socket: Socket) {
+pub(super) async fn serve(
+    gate: Arc<Gate>,
+    badge: Badge,
+    conversation: Box<dyn Conversation>,
+    socket: Socket,
+) {
     let (listener, (joined, owed, unconfirmed)) = (gate.relay.listener(), Default::default());
     let mut bot =
         Bot { gate, socket, conversation, listener, joined, owed, unconfirmed, disappointed: false };
     let Err(ending) = bot.serve().await;
     if let Some(why) = ending.as_ref().filter(|_| !*bot.gate.stopping.borrow()) {
-        tracing::warn!(
-            event = "bot_closed",
-            venue = bot.gate.relay.setup().name,
-            why,
-            "closing a bot's socket"
-        );
+        let venue = bot.gate.relay.setup().name;
+        let name = bot.gate.names.of(&badge, None);
+        tracing::warn!(event = "bot_closed", venue, bot = name, why, "closing a bot's socket");
+        let why = why.clone();
+        bot.gate.relay.run(async move |passage| passage.observe_closed(name, &why)).await;
     }
     drop(bot.listener);
     bot.socket.close(ending).await;

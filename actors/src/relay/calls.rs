@@ -143,6 +143,11 @@ impl Passage {
         Rest::new(self.site.pipeline.clone(), Caller::equal("(tokens)"), Some(key))
     }
 
+    /// Tells telemetry why the gateway closes a bot's socket.
+    pub fn observe_closed(&self, bot: &'static str, why: &str) {
+        self.site.pipeline.observe_closed(bot, why);
+    }
+
     /// A key's shared token, issued first if there is none.
     pub async fn token(
         &self,

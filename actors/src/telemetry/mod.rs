@@ -83,19 +83,16 @@ impl Reporter {
 
     /// Shows a problem until [`Reporter::clear`] is given the same kind and subject. Raising it again
     /// changes only its detail.
-    #[allow(dead_code)]
     pub fn raise(&self, kind: Trouble, subject: impl Into<String>, detail: impl Into<String>) {
         self.send(Note::Raised { kind, subject: subject.into(), detail: detail.into(), lapses: false });
     }
 
     /// Shows something that has happened, and has no end of its own, as a problem for the next few minutes.
-    #[allow(dead_code)]
     pub fn raise_briefly(&self, kind: Trouble, subject: impl Into<String>, detail: impl Into<String>) {
         self.send(Note::Raised { kind, subject: subject.into(), detail: detail.into(), lapses: true });
     }
 
     /// Ends a raised problem, if it stands.
-    #[allow(dead_code)]
     pub fn clear(&self, kind: Trouble, subject: impl Into<String>) {
         self.send(Note::Cleared { kind, subject: subject.into() });
     }

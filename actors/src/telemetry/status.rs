@@ -280,6 +280,8 @@ pub enum Trouble {
     QuotaRefused,
     /// Calls or orders are refused before they are sent, by the settings or for a fault of their own.
     CallRefused,
+    /// The gateway has closed a bot's socket.
+    BotClosed,
     /// Calls to some paths fail or hang, while the venue answers others.
     CallsFailing,
     /// A read failed at every attempt, and has not worked since.
@@ -308,6 +310,7 @@ named!(Trouble {
     CancelDelayed => "cancel_delayed", JournalDown => "journal_down", StateRestored => "state_restored",
     CapReached => "cap_reached", QuotaRefused => "quota_refused", Waiting => "waiting", StoreSlow => "store_slow",
     CallRefused => "call_refused", CallsFailing => "calls_failing", OrderSettled => "order_settled",
+    BotClosed => "bot_closed",
 });
 
 impl Trouble {
@@ -337,6 +340,7 @@ impl Trouble {
             Trouble::CapReached => "Cap refuses orders",
             Trouble::QuotaRefused => "Calls refused for lack of quota",
             Trouble::CallRefused => "Calls refused",
+            Trouble::BotClosed => "Bot's socket closed",
             Trouble::CallsFailing => "Some calls fail",
             Trouble::RetriesExhausted => "Retries ran out",
             Trouble::Waiting => "Waiting",

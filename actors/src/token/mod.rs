@@ -246,10 +246,12 @@ impl Rest {
         let (path, wire) = login.token_call(purpose);
         grant.sending();
         let url = format!("{}{path}", pipeline.setup.addresses.rest);
+        let observer = self.observe_call(path);
         let response = match pipeline.transport.send(Method::POST, &url, &[], &wire, None).await {
             Ok(response) => pipeline.settle(grant, response, path, &wire.secrets),
             Err(failure) => Err(pipeline.fail(grant, failure, path)),
         };
+        observer.judge_reach(path, &response);
         login.read_token(purpose, &response.map_err(|setback| setback.error)?, self.venue_time())
     }
 

@@ -11,7 +11,7 @@ const WORST_FIRST = ["failed", "stale", "fallback", "connecting", "live", "close
 /** Kinds of incident that usually pass by themselves. */
 const MILD = [
   ...["feed_down", "quota_refused", "call_refused", "calls_failing", "retries_exhausted", "waiting", "store_slow"],
-  ...["throttle", "halted", "restart", "disconnect", "order_settled"],
+  ...["bot_closed", "throttle", "halted", "restart", "disconnect", "order_settled"],
 ];
 
 /** @param {Incident} incident */

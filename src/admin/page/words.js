@@ -48,6 +48,7 @@ const WORDS = new Map(
     waiting: ["Waiting", "대기 중"],
     store_slow: ["Shared state is slow", "공유 상태가 느림"],
     call_refused: ["Calls refused", "호출 거부됨"],
+    bot_closed: ["Bot's socket closed", "봇의 소켓을 닫음"],
     calls_failing: ["Some calls fail", "일부 호출 실패"],
     order_settled: ["End of an unknown order", "결과 불명 주문 확인"],
     restart: ["Actor restarted", "액터 재시작"],
@@ -85,6 +86,7 @@ const WORDS = new Map(
     "(reference)": ["(clock and symbols)", "(시각·종목 정보)"],
     "(others)": ["(other callers)", "(그 밖의 호출자)"],
     "(other bots)": ["(other bots)", "(그 밖의 봇)"],
+    "(unidentified)": ["(unidentified)", "(확인되지 않은 호출자)"],
     "(tokens)": ["(tokens)", "(토큰)"],
 
     limit_weight: ["weight", "가중치"],

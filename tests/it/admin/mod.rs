@@ -1,6 +1,7 @@
 //! The admin port, the logs and the alerts.
 
 mod alerts;
+mod barriers;
 mod browser;
 mod figures;
 mod logs;

@@ -3,10 +3,11 @@
 use moorline::prelude::*;
 use moorline::sim::Venue::{Binance, Upbit};
 use moorline::sim::{KEY, OrderFault, RestFault, SECRET, Sim, Sockets, Venue};
+use moorline::status::Trouble;
 use moorline::{Event, Running};
 use serde_json::{Value, json};
 
-use super::{ADMIN, Hook, get, metric, ticker};
+use super::{ADMIN, Hook, get, metric, problem, ticker};
 use crate::gateway::bot::{Answer, Bot};
 use crate::support::{Rig, events_until, eventually, ms, secs};
 
@@ -78,7 +79,7 @@ impl Watched {
         eventually("the end is logged", || self.logged("problem_over", kind, subject) == 1);
     }
 
-    fn refusals(&self, venue: &str) -> Value {
+    pub fn refusals(&self, venue: &str) -> Value {
         self.status()["venues"][venue]["refusals"].clone()
     }
 
@@ -179,6 +180,43 @@ fn a_call_that_the_gateway_itself_turns_away_is_a_problem() {
     assert_eq!(watched.bot.with_key(KEY, "wrong").upbit("GET", "/v1/accounts", "").answer().status, 401);
     assert!(detail(&watched.shows("call_refused", "upbit")).starts_with("grid ×1: "));
     assert_eq!(watched.incidents("problems", "credential_refused"), [""; 0], "the listed key is sound");
+}
+
+#[test]
+fn a_bot_without_the_access_token_is_a_problem_that_shows_no_token() {
+    let rig = Rig::new(Sim::builder().quiet());
+    let table = rig.public(Upbit, "gateway = \"127.0.0.1:0\"");
+    let running = rig.start(&format!("{table}[access]\ntoken = \"the-right-long-token\""));
+    let bot = Bot::at(running.gateway("upbit", None).unwrap());
+    assert_eq!(bot.get(&format!("/token/a-wrong-long-token{TICKER}")).status, 403);
+    let shown = problem(&running, Trouble::CallRefused).detail;
+    assert!(
+        shown.starts_with("(unidentified) ×1: the token is missing") && !shown.contains("long-token"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_socket_that_the_gateway_closes_is_its_bots_problem() {
+    let watched = Watched::start(Upbit, "");
+    let mut socket = watched.bot.with_token("").dial("/websocket/v1/private").unwrap();
+    socket.say(json!([{ "ticket": "t" }, { "type": "myOrder" }]));
+    let subscribed = || watched.rig.sim.sockets(Upbit).iter().any(|socket| !socket.topics.is_empty());
+    eventually("it is carried", subscribed);
+    eventually("it is closed", || {
+        watched.rig.sim.reset_sockets(Upbit, Sockets::All);
+        !watched.rig.logs.lines("bot_closed").is_empty()
+    });
+    assert!(detail(&watched.shows("bot_closed", "upbit")).starts_with("grid ×1: "));
+}
+
+#[test]
+fn a_broker_that_does_not_answer_for_a_token_is_out_of_reach() {
+    let rig = Rig::new(Sim::builder().quiet());
+    rig.sim.script(Venue::Ls, "*", "*", u32::MAX, RestFault::Withhold);
+    let watched = Watched::on(rig, Venue::Ls, "");
+    let _asked = watched.running.client("alpha").0.balances("ls");
+    assert!(detail(&watched.shows("unreachable", "ls")).contains("token"));
 }
 
 #[test]

@@ -68,30 +68,34 @@ impl Rest {
 
 impl CallObserver {
     pub fn ended(self, request: &Request, result: &Result<Response, Setback>) {
+        self.judge_reach(request.path(), result);
         let mut tally = self.pipeline.tally.borrow_mut();
-        let now = self.pipeline.ledger.clock.now();
-        let path = request.path();
-        let setback = result.as_ref().err();
-        let error = setback.map(|setback| &setback.error);
-        // Such as "duplicate order", which leaves an order in doubt although the venue works.
-        let blames_request = |reply: &Response| matches!(reply.status(), 400..=407 | 409..=499);
-        match error {
-            Some(CallError::NotSent(NotSent::Unreachable(cause))) => {
-                tally.reach.handle_failure(path, self.sent, cause, false, now);
-            }
-            Some(CallError::NotSent(_)) => {}
-            Some(CallError::Unknown(cause)) => {
-                match setback.and_then(|setback| setback.reply.as_deref()).is_some_and(blames_request) {
-                    true => tally.reach.handle_answer(path, now),
-                    false => tally.reach.handle_failure(path, self.sent, cause, true, now),
-                }
-                self.doubt_order(&mut tally, request, cause);
-            }
-            _ => tally.reach.handle_answer(path, now),
-        }
+        let error = result.as_ref().err().map(|setback| &setback.error);
         self.judge_key(&mut tally, request, error);
-        if error.is_none() {
-            self.pipeline.report_settled(tally.doubts.handle_success(self.caller, request));
+        match error {
+            None => self.pipeline.report_settled(tally.doubts.handle_success(self.caller, request)),
+            Some(CallError::Unknown(cause)) => self.doubt_order(&mut tally, request, cause),
+            Some(_) => {}
+        }
+    }
+
+    /// Notes only whether the venue answered.
+    pub fn judge_reach(&self, path: &str, result: &Result<Response, Setback>) {
+        let reach = &mut self.pipeline.tally.borrow_mut().reach;
+        let now = self.pipeline.ledger.clock.now();
+        let Err(Setback { error, reply, .. }) = result else { return reach.handle_answer(path, now) };
+        // Such as "duplicate order", which leaves an order in doubt although the venue works.
+        let blames_request =
+            reply.as_ref().is_some_and(|reply| matches!(reply.status(), 400..=407 | 409..=499));
+        match error {
+            CallError::NotSent(NotSent::Unreachable(cause)) => {
+                reach.handle_failure(path, self.sent, cause, false, now)
+            }
+            CallError::NotSent(_) => {}
+            CallError::Unknown(cause) if !blames_request => {
+                reach.handle_failure(path, self.sent, cause, true, now)
+            }
+            _ => reach.handle_answer(path, now),
         }
     }
 
@@ -162,6 +166,11 @@ impl Pipeline {
             let venue_is_down = tally.reach.is_down(now);
             tally.refusals.handle(caller, why, venue_is_down, now);
         }
+    }
+
+    /// The gateway has closed a bot's socket.
+    pub(crate) fn observe_closed(&self, bot: &'static str, why: &str) {
+        self.tally.borrow_mut().refusals.handle_closed(bot, why, self.ledger.clock.now());
     }
 
     /// An order's owner is being told of its new state.

@@ -46,13 +46,23 @@ impl Refusals {
         };
         let caller = listed_name(&self.totals, caller);
         *self.totals.entry(caller).or_default().entry(reason).or_default() += 1;
-        let Some(kind) = kind else { return };
+        match kind {
+            Some(kind @ Trouble::QuotaRefused) => self.extend_run(kind, caller, String::new(), now),
+            Some(kind) => self.extend_run(kind, caller, format!(": {}", excerpt(&why.to_string())), now),
+            None => {}
+        }
+    }
+
+    /// The gateway has closed a bot's socket. It bounds the number of its bots' names itself.
+    pub fn handle_closed(&mut self, bot: &'static str, why: &str, now: Time) {
+        self.extend_run(Trouble::BotClosed, bot, format!(": {}", excerpt(why)), now);
+    }
+
+    fn extend_run(&mut self, kind: Trouble, caller: &'static str, cause: String, now: Time) {
         let run = self.runs.entry((kind, caller)).or_default();
         run.count = if now - run.last < SHOWN_FOR { run.count + 1 } else { 1 };
         run.last = now;
-        if kind == Trouble::CallRefused {
-            run.cause = format!(": {}", excerpt(&why.to_string()));
-        }
+        run.cause = cause;
     }
 
     pub fn totals(&self) -> BTreeMap<String, BTreeMap<String, u64>> {
