@@ -158,12 +158,6 @@ impl<D: Dialect> Broker<D> {
         }
         if let Some(order) = sent {
             row = row.with_terms_of(order);
-            // The price will not come any more, and the order cannot end without its fills.
-            if row.lapsed && row.lacks_fill_price() {
-                warn_unreadable(rest.venue(), "the day's orders", &format!("{symbol} {number}"));
-                let Some(limit) = order.price() else { return Ok(None) };
-                row.value = row.filled.map(|filled| filled.saturating_mul(limit));
-            }
         }
         match row.report(D::NUMBER_WIDTH) {
             None if !row.lapsed => Err(may_be_hidden()),

@@ -61,10 +61,6 @@ impl Row {
         self.size.is_some_and(|size| !size.is_zero() && self.filled >= Some(size))
     }
 
-    pub(super) fn lacks_fill_price(&self) -> bool {
-        self.filled > Some(Decimal::ZERO) && self.value <= Some(Decimal::ZERO)
-    }
-
     /// A list may give a size that is less than has traded and is left.
     fn whole_size(&self) -> Option<Decimal> {
         let parts = self.filled.unwrap_or_default().saturating_add(self.open.unwrap_or_default());

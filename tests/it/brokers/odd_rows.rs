@@ -14,6 +14,7 @@ at_each_broker!(
     a_blank_remainder_neither_ends_an_order_nor_keeps_it_open,
     an_order_that_has_traded_in_full_is_filled_whatever_is_said_to_be_left,
     a_fill_is_never_told_at_a_price_of_zero,
+    an_order_ends_even_if_its_fill_never_gets_a_price,
     a_lost_order_is_not_called_unsent_while_an_odd_row_may_be_it,
 );
 
@@ -131,6 +132,7 @@ fn cancel_all_fails_while_an_order_without_a_number_is_open(venue: Venue) {
     client.cancel_all(venue.name(), Some(SAMSUNG)).wait().unwrap();
 }
 
+const FILL_PRICE: [&str; 3] = ["tot_ccld_amt avg_prvs", "cntr_uv", "cheprice"];
 const REMAINDER: [&str; 3] = ["rmn_qty", "ord_remnq oso_qty", "ordrem"];
 
 fn a_blank_remainder_neither_ends_an_order_nor_keeps_it_open(venue: Venue) {
@@ -155,13 +157,23 @@ fn an_order_that_has_traded_in_full_is_filled_whatever_is_said_to_be_left(venue:
 
 fn a_fill_is_never_told_at_a_price_of_zero(venue: Venue) {
     let rig = Rig::new(quiet());
-    spoil(&rig, venue, SAMSUNG, at_broker(venue, ["tot_ccld_amt avg_prvs", "cntr_uv", "cheprice"]), "0");
+    spoil(&rig, venue, SAMSUNG, at_broker(venue, FILL_PRICE), "0");
     let (_running, client, mut events) = polling(&rig, venue, "");
     let (id, number) = open(venue, &client, &mut events, resting(venue));
     rig.sim.fill_order(venue, SAMSUNG, &number, None).unwrap();
     until_listed(&rig, venue, 3);
     spoil(&rig, venue, SAMSUNG, "", "");
     assert_eq!(fills(&until_order(&mut events, &id, OrderState::Filled).1), [(Decimal::TEN, 60_000.into())]);
+}
+
+fn an_order_ends_even_if_its_fill_never_gets_a_price(venue: Venue) {
+    let rig = Rig::new(quiet());
+    spoil(&rig, venue, SAMSUNG, at_broker(venue, FILL_PRICE), "0");
+    let (_running, client, mut events) = polling(&rig, venue, "settle_after = \"100ms\"");
+    let (id, number) = open(venue, &client, &mut events, resting(venue));
+    rig.sim.fill_order(venue, SAMSUNG, &number, None).unwrap();
+    let (order, seen) = until_order(&mut events, &id, OrderState::Filled);
+    assert_eq!((order.filled_size, fills(&seen)), (Decimal::TEN, vec![]));
 }
 
 fn a_lost_order_is_not_called_unsent_while_an_odd_row_may_be_it(venue: Venue) {
