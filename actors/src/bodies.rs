@@ -7,15 +7,16 @@ use std::time::Duration;
 use actix_http::encoding::Decoder;
 use awc::error::PayloadError;
 use awc::http::header::HeaderMap;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::sync::Mutex;
 
 /// Once unpacked. Binance's list of symbols is about 17 MB.
 const LARGEST: usize = 64 << 20;
-/// For all that one venue is sending at a time.
-const ROOM: usize = 256 << 20;
+/// For all that one venue is sending at a time. Beyond it, large bodies are read one after another.
+const ROOM: usize = 32 << 20;
 /// A body up to this size is read whatever others take, so that they cannot shut out an order's reply.
-const SMALL: usize = 1 << 20;
+pub(crate) const SMALL: usize = 1 << 20;
 /// The decoder unpacks all that it is given at once, to a thousand times its size. Given more than this, it
 /// also starts a thread to do so.
 const PACKED_STEP: usize = 2048;
@@ -27,18 +28,21 @@ const GLANCE: Duration = Duration::from_millis(500);
 pub(crate) enum BadBody {
     #[error("the reply is larger than 64 MiB")]
     TooLarge,
-    #[error("the replies that are arriving are larger than 256 MiB together")]
-    NoRoom,
     #[error("the reply broke off: {0}")]
     Broken(#[from] PayloadError),
 }
 
-/// How many bytes the bodies that are being read have so far.
+/// The bodies that are being read.
 #[derive(Default)]
-pub(crate) struct Bodies(Cell<usize>);
+pub(crate) struct Bodies {
+    /// How many bytes they have so far.
+    bytes: Cell<usize>,
+    /// The one large body that may go on when there is no room holds it. The others stay with the sender meanwhile.
+    turn: Mutex<()>,
+}
 
 struct Body<'a> {
-    bytes: BytesMut,
+    bytes: Vec<u8>,
     all: &'a Cell<usize>,
 }
 
@@ -74,23 +78,28 @@ impl Bodies {
             return Err(BadBody::TooLarge);
         }
         let mut pieces = pin!(Decoder::from_headers(packed.map_ok(in_steps).try_flatten(), headers));
-        let mut body = Body { bytes: BytesMut::new(), all: &self.0 };
+        let mut body = Body { bytes: Vec::new(), all: &self.bytes };
+        let mut turn = None;
         while let Some(piece) = pieces.next().await.transpose()? {
             let (before, after) = (body.bytes.len(), body.bytes.len() + piece.len());
             if after > LARGEST {
                 return Err(BadBody::TooLarge);
             }
-            if after > SMALL && self.0.get() + piece.len() > ROOM {
-                return Err(BadBody::NoRoom);
+            if after > SMALL && turn.is_none() && self.bytes.get() + piece.len() > ROOM {
+                turn = Some(self.turn.lock().await);
             }
-            self.0.update(|all| all + piece.len());
+            self.bytes.update(|all| all + piece.len());
             body.bytes.extend_from_slice(&piece);
             if before / TURN < after / TURN {
                 tokio::task::yield_now().await;
             }
         }
-        self.0.update(|all| all - body.bytes.len());
-        Ok(std::mem::take(&mut body.bytes).freeze())
+        self.bytes.update(|all| all - body.bytes.len());
+        if body.bytes.len() > SMALL {
+            // It may wait long for a bot, and is counted by its length meanwhile.
+            body.bytes.shrink_to_fit();
+        }
+        Ok(std::mem::take(&mut body.bytes).into())
     }
 }
 
@@ -99,14 +108,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn when_others_have_taken_the_room_a_large_body_fails_and_a_small_one_is_read() {
-        let (bodies, headers) = (Bodies(Cell::new(ROOM)), HeaderMap::new());
-        let read = |size| {
-            let body = stream::iter([Ok(Bytes::from(vec![b' '; size]))]);
-            actix::System::new().block_on(bodies.read(&headers, body))
-        };
-        assert!(matches!(read(SMALL + 1), Err(BadBody::NoRoom)));
-        assert_eq!(read(SMALL).unwrap().len(), SMALL);
-        assert_eq!(bodies.0.get(), ROOM);
+    fn when_others_have_taken_the_room_a_large_body_waits_its_turn_and_a_small_one_is_read() {
+        actix::System::new().block_on(async {
+            let bodies = Bodies { bytes: Cell::new(ROOM), turn: Mutex::default() };
+            let headers = HeaderMap::new();
+            let read = |size| bodies.read(&headers, stream::iter([Ok(Bytes::from(vec![b' '; size]))]));
+            let anothers_turn = bodies.turn.lock().await;
+            let mut large = pin!(read(SMALL + 1));
+            assert!(tokio::time::timeout(GLANCE / 5, &mut large).await.is_err());
+            assert_eq!(read(SMALL).await.unwrap().len(), SMALL);
+            drop(anothers_turn);
+            assert_eq!(large.await.unwrap().len(), SMALL + 1);
+            assert_eq!(bodies.bytes.get(), ROOM);
+        });
     }
 }

@@ -309,6 +309,9 @@ struct Endpoint {
     /// Whether it needs the permission to move money although it moves none, as the cancel of a withdrawal does.
     #[serde(default)]
     needs_withdrawals: bool,
+    /// Whether its reply may run to megabytes, so that gateway bots should share one where they can.
+    #[serde(default)]
+    large_reply: bool,
     /// Units that a successful call does not pay.
     #[serde(default)]
     free_on_success: Vec<String>,
@@ -356,6 +359,8 @@ pub struct Price {
     pub signed: bool,
     /// Whether only a key with `withdrawals = true` may make it.
     pub needs_withdrawals: bool,
+    /// Whether its reply may run to megabytes.
+    pub large_reply: bool,
     /// The profile's route for it, if it has one.
     pub route: Option<String>,
 }
@@ -407,6 +412,7 @@ impl Profile {
                 action: endpoint.action,
                 signed: endpoint.signed || endpoint.action != Action::Read,
                 needs_withdrawals: endpoint.needs_withdrawals,
+                large_reply: endpoint.large_reply,
                 route: Some(endpoint.route.clone()),
             },
             None => {

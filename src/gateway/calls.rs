@@ -131,7 +131,7 @@ impl Gate {
             }
             _ => Snag::Unreachable,
         };
-        self.refuse(snag, error)
+        self.refuse(snag, format_args!("{}: {error}", self.settings.venue))
     }
 }
 

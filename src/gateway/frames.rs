@@ -5,6 +5,7 @@ use std::time::Duration;
 use actix_codec::Decoder;
 use actix_http::ws::{CloseCode, CloseReason, Codec, Frame, Item, OpCode, Parser, ProtocolError};
 use actix_web::web::{Bytes, BytesMut};
+use moorline_actors::relay::backlog::TOO_SLOW;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -80,13 +81,14 @@ impl Socket {
     }
 
     pub async fn flush(&mut self) -> Result<(), Ending> {
+        let has_grown = self.unsent.len() > 2 * WRITE_SIZE;
         while !self.unsent.is_empty() {
             let written = timeout(WRITE_WITHIN, self.stream.write_buf(&mut self.unsent)).await;
-            written
-                .map_err(|_| "it reads too slowly".to_owned())?
-                .ok()
-                .filter(|bytes| *bytes > 0)
-                .ok_or(None)?;
+            written.map_err(|_| TOO_SLOW.to_owned())?.ok().filter(|bytes| *bytes > 0).ok_or(None)?;
+        }
+        if has_grown {
+            // Or each socket would keep room for the largest message that it ever sent.
+            self.unsent = BytesMut::new();
         }
         Ok(())
     }

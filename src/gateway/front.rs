@@ -298,6 +298,9 @@ pub(crate) trait Conversation: Send {
     }
 }
 
+/// Makes the answer to a declined subscription from the reason, which is ready to be shown.
+pub(crate) type Declined = Box<dyn FnOnce(&str) -> String + Send>;
+
 /// What a conversation wants done, in order.
 pub(crate) enum Step {
     Join(String, Wish),
@@ -307,7 +310,7 @@ pub(crate) enum Step {
     /// The same, for a venue that may decline the subscriptions since the last answer.
     Acknowledge {
         granted: String,
-        declined: String,
+        declined: Declined,
     },
     /// Has the venue's clock read again.
     CheckClock,

@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use super::frames::Socket;
 use super::front::{Incoming, Reply, Snag};
+use super::memory::ReplyBody;
 use super::names::{Badge, is_usable};
 use super::ports::Connection;
 use super::{Gate, sockets};
@@ -80,19 +81,23 @@ impl Reception {
         Ok((badge, call))
     }
 
-    pub async fn call(&self, request: Request) -> Response<Bytes> {
-        let answered = AssertUnwindSafe(self.answer(request)).catch_unwind().await;
+    pub async fn call(&self, request: Request) -> Response<ReplyBody> {
+        let mut caller = None;
+        let answered = AssertUnwindSafe(self.answer(request, &mut caller)).catch_unwind().await;
         let (Ok(reply) | Err(reply)) =
             answered.unwrap_or_else(|_| Err(self.gate.refuse(Snag::Unknown, "the call was interrupted")));
         let mut response = respond(self.observed(None, reply));
         if Connection::is_spare() {
             response.head_mut().set_connection_type(ConnectionType::Close);
         }
-        response
+        let bot = || caller.map_or("", |badge| self.gate.names.of(&badge, None));
+        response.map_body(|_, body| ReplyBody::new(body, || Connection::drop_signal(bot())))
     }
 
-    async fn answer(&self, mut request: Request) -> Result<Reply, Reply> {
+    /// Sets `caller` as soon as it is known.
+    async fn answer(&self, mut request: Request, caller: &mut Option<Badge>) -> Result<Reply, Reply> {
         let (gate, (badge, mut call)) = (&self.gate, self.let_in(request.head())?);
+        let badge = &*caller.insert(badge);
         let body = to_bytes_limited(BodyStream::new(request.take_payload()), LARGEST_MESSAGE);
         call.body = match timeout(REQUEST_WITHIN, body).await {
             Ok(Ok(Ok(body))) => String::from_utf8(body.into())
@@ -109,9 +114,9 @@ impl Reception {
         let writing = (call.method != "GET").then(|| gate.writes.subscribe());
         if call.path.starts_with("/moorline/") {
             drop(writing);
-            return Ok(gate.permits(&self.passage, badge, call).await);
+            return Ok(gate.permits(&self.passage, badge.clone(), call).await);
         }
-        Ok(self.observed(Some(&badge), gate.answer(&self.passage, badge.clone(), call).await))
+        Ok(self.observed(Some(badge), gate.answer(&self.passage, badge.clone(), call).await))
     }
 
     /// Tells telemetry if the gateway has refused the call by itself, other than for a stop.

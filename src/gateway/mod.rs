@@ -4,6 +4,7 @@ mod calls;
 mod frames;
 pub(crate) mod front;
 mod http;
+mod memory;
 pub(crate) mod names;
 mod permits;
 mod ports;
@@ -133,7 +134,21 @@ impl Gate {
         tokio::select! {
             _ = server => {}
             () = stop => {}
+            never = memory::keep_sweeping() => match never {},
         }
+    }
+
+    /// Logs why a bot was closed, and shows that as a problem.
+    async fn report_closed(&self, bot: &'static str, why: &str) {
+        tracing::warn!(
+            event = "bot_closed",
+            venue = self.settings.venue,
+            bot,
+            why,
+            "closing a bot's connection"
+        );
+        let why = why.to_owned();
+        self.relay.run(async move |passage| passage.observe_closed(bot, &why)).await;
     }
 }
 

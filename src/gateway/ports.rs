@@ -3,6 +3,7 @@
 //! It runs on the venue's thread, since a hop to another thread and back would cost a call more than all of
 //! the gateway's work on it.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
@@ -15,6 +16,7 @@ use actix_rt::ArbiterHandle;
 use actix_service::{Service, ServiceFactory, fn_service};
 use futures_util::future::join_all;
 use moorline_actors::relay::Passage;
+use moorline_actors::relay::backlog::DropSignal;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -22,6 +24,7 @@ use tokio::task::JoinSet;
 
 use super::Gate;
 use super::http::{REQUEST_WITHIN, Reception};
+use super::memory::dropped;
 
 /// For each venue, over all of its ports.
 pub(super) const MOST_CONNECTIONS: usize = 10_000;
@@ -37,16 +40,28 @@ const ACCEPT_AGAIN: Duration = Duration::from_millis(50);
 /// A bot's connection, as the calls on it see it.
 pub(super) struct Connection {
     is_spare: bool,
+    /// Ends the connection, if its bot is too slow to read a reply.
+    dropped: DropSignal,
+    /// Whose reply that is.
+    bot: Cell<&'static str>,
 }
 
 tokio::task_local! {
-    static CONNECTION: Connection;
+    static CONNECTION: Rc<Connection>;
 }
 
 impl Connection {
     /// Whether the present call's connection is beyond the bound, and so may carry only a cancel.
     pub fn is_spare() -> bool {
         CONNECTION.with(|connection| connection.is_spare)
+    }
+
+    /// What ends the present call's connection, which is this bot's.
+    pub fn drop_signal(bot: &'static str) -> DropSignal {
+        CONNECTION.with(|connection| {
+            connection.bot.set(bot);
+            connection.dropped.clone()
+        })
     }
 }
 
@@ -88,6 +103,7 @@ pub(super) fn serve(
 
 async fn accept(listener: TcpListener, for_calls: Rc<Reception>, [usual, spare]: [Arc<Semaphore>; 2]) {
     let for_sockets = for_calls.clone();
+    let gate = for_calls.gate.clone();
     let call = move |request: Request| {
         let reception = for_calls.clone();
         async move { Ok::<_, Infallible>(reception.call(request).await) }
@@ -118,8 +134,17 @@ async fn accept(listener: TcpListener, for_calls: Rc<Reception>, [usual, spare]:
             place = spare.clone().acquire_owned() => (place, true),
         };
         let _ = stream.set_nodelay(true);
-        let conversation = CONNECTION.scope(Connection { is_spare }, server.call((stream, Some(peer))));
-        connections.spawn_local(async move { drop((conversation.await, place)) });
+        let connection = Rc::new(Connection { is_spare, dropped: DropSignal::default(), bot: Cell::new("") });
+        let conversation = CONNECTION.scope(connection.clone(), server.call((stream, Some(peer))));
+        let gate = gate.clone();
+        connections.spawn_local(async move {
+            tokio::select! {
+                biased;
+                _ = conversation => {}
+                why = dropped(&connection.dropped) => gate.report_closed(connection.bot.get(), why).await,
+            }
+            drop(place);
+        });
         while connections.try_join_next().is_some() {}
     }
 }

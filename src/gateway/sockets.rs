@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use actix_http::ws::OpCode;
 use jiff::Timestamp;
+use moorline_actors::relay::backlog::DropSignal;
 use moorline_actors::relay::{Delivery, Listener};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Gate;
 use super::frames::{Ending, Heard, Socket};
-use super::front::{Conversation, Step};
+use super::front::{Conversation, Declined, Step};
+use super::memory::dropped;
 use super::names::Badge;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -28,15 +30,17 @@ struct Bot {
     /// Subscriptions that the venue has yet to confirm, and the answers that wait behind them, in order.
     owed: VecDeque<Owed>,
     unconfirmed: HashSet<Arc<str>>,
-    /// Whether a subscription since the last answer was declined.
-    disappointed: bool,
+    /// Why a subscription since the last answer was declined, if one was.
+    declined: Option<String>,
+    /// The bytes of the answers that have been sent since the last flush.
+    paid: usize,
 }
 
 enum Owed {
     Confirmation(Arc<str>),
-    Declined,
+    Declined(String),
     /// An answer, and the one for a decline if that differs.
-    Answer(String, Option<String>),
+    Answer(String, Option<Declined>),
 }
 
 pub(super) async fn serve(
@@ -45,19 +49,28 @@ pub(super) async fn serve(
     conversation: Box<dyn Conversation>,
     socket: Socket,
 ) {
-    let (listener, (joined, owed, unconfirmed)) = (gate.relay.listener(), Default::default());
-    let mut bot =
-        Bot { gate, socket, conversation, listener, joined, owed, unconfirmed, disappointed: false };
-    let Err(ending) = bot.serve().await;
-    if let Some(why) = ending.as_ref().filter(|_| !*bot.gate.stopping.borrow()) {
-        let venue = bot.gate.relay.setup().name;
-        let name = bot.gate.names.of(&badge, None);
-        tracing::warn!(event = "bot_closed", venue, bot = name, why, "closing a bot's socket");
-        let why = why.clone();
-        bot.gate.relay.run(async move |passage| passage.observe_closed(name, &why)).await;
+    let signal = DropSignal::default();
+    let mut bot = Bot {
+        listener: gate.relay.listener(signal.clone()),
+        gate: gate.clone(),
+        socket,
+        conversation,
+        joined: HashSet::new(),
+        owed: VecDeque::new(),
+        unconfirmed: HashSet::new(),
+        declined: None,
+        paid: 0,
+    };
+    let ending = tokio::select! {
+        biased;
+        why = dropped(&signal) => Some(why.to_owned()),
+        Err(ending) = bot.serve() => ending,
+    };
+    drop((bot.listener, bot.owed));
+    if let Some(why) = ending.as_ref().filter(|_| !*gate.stopping.borrow()) {
+        gate.report_closed(gate.names.of(&badge, None), why).await;
     }
-    drop(bot.listener);
-    bot.socket.close(ending).await;
+    bot.socket.close(ending.map(|why| format!("{}: {why}", gate.settings.venue))).await;
 }
 
 impl Bot {
@@ -68,6 +81,7 @@ impl Bot {
         self.carry_out(steps).await?;
         loop {
             self.socket.flush().await?;
+            self.listener.written(std::mem::take(&mut self.paid));
             tokio::select! {
                 deliveries = self.listener.next() => for delivery in deliveries {
                     self.deliver(delivery).await?;
@@ -115,10 +129,8 @@ impl Bot {
                     self.unconfirmed.remove(label.as_str());
                     self.listener.leave(label.into()).await;
                 }
-                Step::Say(text) => self.owed.push_back(Owed::Answer(text, None)),
-                Step::Acknowledge { granted, declined } => {
-                    self.owed.push_back(Owed::Answer(granted, Some(declined)))
-                }
+                Step::Say(text) => self.owe(text, None),
+                Step::Acknowledge { granted, declined } => self.owe(granted, Some(declined)),
                 Step::CheckClock => {
                     _ = self.gate.relay.run(async |passage| passage.check_clock().await).await
                 }
@@ -135,6 +147,11 @@ impl Bot {
         Ok(())
     }
 
+    fn owe(&mut self, answer: String, declined: Option<Declined>) {
+        self.listener.hold(answer.len());
+        self.owed.push_back(Owed::Answer(answer, declined));
+    }
+
     fn pay(&mut self) {
         let is_due = |owed: &mut Owed, unconfirmed: &HashSet<Arc<str>>| match owed {
             Owed::Confirmation(label) => !unconfirmed.contains(label),
@@ -143,10 +160,16 @@ impl Bot {
         while let Some(owed) = self.owed.pop_front_if(|owed| is_due(owed, &self.unconfirmed)) {
             match owed {
                 Owed::Confirmation(_) => {}
-                Owed::Declined => self.disappointed = true,
+                Owed::Declined(reason) => self.declined = Some(reason),
                 Owed::Answer(granted, declined) => {
-                    let disappointed = std::mem::take(&mut self.disappointed);
-                    self.send(declined.filter(|_| disappointed).unwrap_or(granted).as_bytes());
+                    self.paid += granted.len();
+                    let answer = match self.declined.take().zip(declined) {
+                        Some((reason, word)) => {
+                            word(&format!("Moorline: {}: {reason}", self.gate.settings.venue))
+                        }
+                        None => granted,
+                    };
+                    self.send(answer.as_bytes());
                 }
             }
         }
@@ -158,18 +181,20 @@ impl Bot {
                 self.unconfirmed.remove(&label);
                 self.pay();
             }
-            // One that was confirmed before is down now, and ends the socket if it stays so.
-            Delivery::Declined(label) if !self.unconfirmed.remove(&label) => {}
+            // The bot has left it, or has been told already.
+            Delivery::Declined(label, _) if !self.unconfirmed.remove(&label) => {}
             // One that was named in the URL has no answer in which to say so.
-            Delivery::Declined(_) if !self.owed.iter().any(|owed| matches!(owed, Owed::Answer(..))) => {
-                return Err(Some("the venue refused a subscription".into()));
+            Delivery::Declined(_, reason)
+                if !self.owed.iter().any(|owed| matches!(owed, Owed::Answer(..))) =>
+            {
+                return Err(Some(format!("a subscription was refused: {reason}")));
             }
-            Delivery::Declined(label) => {
+            Delivery::Declined(label, reason) => {
                 let awaited = self
                     .owed
                     .iter_mut()
                     .filter(|owed| matches!(owed, Owed::Confirmation(of) if *of == label));
-                awaited.for_each(|owed| *owed = Owed::Declined);
+                awaited.for_each(|owed| *owed = Owed::Declined(reason.clone()));
                 self.conversation.declined(&label);
                 self.carry_out(vec![Step::Leave(label.to_string())]).await?;
             }

@@ -83,6 +83,8 @@ pub(crate) struct Line {
     closing: Notify,
     ended: Notify,
     told_declined: RefCell<BTreeSet<Topic>>,
+    /// Why its last socket ended, its last dial failed, or a topic was last declined.
+    last_problem: RefCell<Option<String>>,
     refused: Cell<bool>,
     /// From a failure until a socket opens: the failures in a row, and when the next dial may go.
     backoff: Cell<Option<(u32, Time)>>,
@@ -102,6 +104,7 @@ impl Dialer {
             closing: Notify::new(),
             ended: Notify::new(),
             told_declined: RefCell::default(),
+            last_problem: RefCell::default(),
             refused: Cell::new(false),
             backoff: Cell::new(None),
             last_heartbeat: Cell::new(None),
@@ -142,6 +145,14 @@ impl Actor for Connection {
 }
 
 impl Supervised for Connection {}
+
+/// A dial places no order, so its outcome is never "unknown".
+fn failed_dial(error: &CallError) -> String {
+    match error {
+        CallError::Unknown(cause) => cause.clone(),
+        error => error.to_string(),
+    }
+}
 
 async fn close(socket: &mut BoxedSocket) {
     let mut frame = BytesMut::new();
@@ -199,10 +210,13 @@ impl Line {
             let time = self.dialer.rest.venue_time();
             let wait = hours.redial_wait(usual, self.link.borrow().failures, time);
             self.backoff.set(Some((self.link.borrow().failures, self.now() + usual)));
-            if let Ok(cause) = &ended {
+            // An unlisted key's disconnects must not crowd the listed keys' out of the shared record.
+            let is_guest = self.dialer.rest.key.as_ref().is_some_and(|key| key.is_guest());
+            if !is_guest && let Ok(cause) = &ended {
                 let (venue, connection) = (self.dialer.rest.venue(), self.name.clone());
                 self.dialer.reporter.send(Note::Disconnected { venue, connection, cause: cause.clone() });
             }
+            self.last_problem.replace(Some(ended.as_ref().map_or_else(failed_dial, Disconnect::to_string)));
             let mut news = Happening::Down;
             match ended {
                 Err(CallError::NotSent(NotSent::Stopped)) => return,
@@ -225,10 +239,7 @@ impl Line {
                     tracing::warn!(event = "disconnect", connection, %cause, last_heartbeat, last_price, %wait, "socket lost");
                 }
                 Err(error) => {
-                    let cause = match error {
-                        CallError::Unknown(cause) => cause,
-                        error => error.to_string(),
-                    };
+                    let cause = failed_dial(&error);
                     let (attempt, wait) = (self.link.borrow().failures, readable(wait));
                     tracing::warn!(event = "dial_failed", connection, cause, attempt, %wait, "could not connect");
                 }
@@ -279,6 +290,7 @@ impl Line {
         self.tell(Happening::Confirmed(confirmed)).await;
         let told = self.told_declined.replace(declined.clone());
         if let Some(Topic { channel, symbol }) = declined.difference(&told).next() {
+            self.last_problem.replace(Some(reason.to_owned()));
             let (connection, topics) = (self.name.as_str(), declined.len());
             tracing::warn!(event = "not_streamed", connection, %channel, symbol, topics, reason, "polling what the socket does not carry");
         }

@@ -27,6 +27,8 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 pub(crate) trait Carrier {
     fn want(&self, topics: BTreeSet<Topic>);
     fn close(&self);
+    /// Why the socket last went down or declined a topic.
+    fn last_problem(&self) -> Option<String>;
 }
 
 impl Carrier for Line {
@@ -36,6 +38,10 @@ impl Carrier for Line {
 
     fn close(&self) {
         Line::close(self);
+    }
+
+    fn last_problem(&self) -> Option<String> {
+        self.last_problem.borrow().clone()
     }
 }
 
@@ -163,6 +169,10 @@ impl Carrier for Tenant {
         trunk.tenants.borrow_mut().retain(|tenant| !std::ptr::eq(&**tenant, self));
         trunk.vacated.set(true);
         trunk.changed.notify_one();
+    }
+
+    fn last_problem(&self) -> Option<String> {
+        self.trunk.upgrade()?.line.borrow().as_ref()?.last_problem()
     }
 }
 

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
+use super::large_reads::LargeReads;
 use crate::error::{CallError, NotSent};
 use crate::hub::KeySetup;
 use crate::limit::Caller;
@@ -86,6 +87,7 @@ pub struct Passage {
     pub(super) shares: Arc<HashMap<String, f64>>,
     /// When a caller's timestamp last made us read the venue's clock. It is locked during the reading.
     pub(super) clock_checked: Arc<Mutex<Option<Time>>>,
+    pub(super) large_reads: Rc<LargeReads>,
 }
 
 impl Passage {
@@ -115,7 +117,7 @@ impl Passage {
     pub async fn forward(&self, forward: Forward, sending: Sending) -> Result<Answer, CallError> {
         let (mut rest, mut request) = (self.rest(&forward), forward.request);
         // The deadline is fixed here, so that checking the caps does not lengthen it.
-        let (_, call) = rest.prepare(&request)?;
+        let (price, call) = rest.prepare(&request)?;
         if !call.lane.is_read() {
             request = self.site.admit(&mut rest, request).await?;
         }
@@ -126,6 +128,8 @@ impl Passage {
             Sending::Signed(rewrite) => Some(rewrite.into()),
         };
         let result = match rest.rewrite {
+            // Boxed, or every call would carry its state.
+            None if price.large_reply => Box::pin(self.large_reads.read(&rest, &request, call)).await,
             None => rest.read(&request, false, &call).await,
             Some(_) if signed => rest.launch(request, true, rest.clearance(&call).await?).await,
             Some(_) => rest.launch(request, false, rest.acquire(&call).await?).await,

@@ -1,6 +1,8 @@
 //! Carries other programs' calls and subscriptions, in the venue's own words, by the same ways out as our own.
 
+pub mod backlog;
 mod calls;
+mod large_reads;
 mod redials;
 mod splice;
 mod switchboard;
@@ -71,7 +73,12 @@ pub struct Wish {
     pub private: bool,
     /// Whether the venue would begin it with a snapshot.
     pub snapshots: bool,
+    /// How to tell whether a new socket carries on where the old one stopped, if the messages show that.
+    pub follows: Option<Follows>,
 }
+
+/// Is given the last message of a topic and the next, and says whether none can be missing between them.
+pub type Follows = fn(&[u8], &[u8]) -> bool;
 
 /// A venue's message, undecoded.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,6 +91,8 @@ pub struct Raw {
     pub fingerprint: u64,
     /// Whether it restates the present, as after a subscription, and is not news.
     pub snapshot: bool,
+    /// Whether it only stands for a message that could not be read, and may have been this topic's.
+    pub lost: bool,
 }
 
 impl Raw {
@@ -94,7 +103,13 @@ impl Raw {
             message: Bytes::copy_from_slice(message),
             fingerprint: Raw::fingerprint(message),
             snapshot: false,
+            lost: false,
         }
+    }
+
+    /// Stands for a message that could not be read.
+    pub fn lost(topic: &'static str) -> Raw {
+        Raw { lost: true, ..Raw::news(topic, b"") }
     }
 
     /// The fingerprint of whatever tells a message from the others of its topic.
@@ -115,8 +130,8 @@ impl Topic {
 pub enum Delivery {
     /// The venue has confirmed the subscription. This comes before any of its messages.
     Live(Arc<str>),
-    /// The venue will not carry the subscription.
-    Declined(Arc<str>),
+    /// The venue will not carry the subscription, for this reason.
+    Declined(Arc<str>, String),
     /// A message, and whether it serves as a snapshot.
     Message(Arc<str>, Bytes, bool),
     /// Nothing more will come, for this reason.
@@ -163,7 +178,7 @@ impl Relay {
         let shares = self.shares.clone();
         let clock_checked = self.clock_checked.clone();
         self.site.calls.do_send(Run(Box::new(move |site: &Rc<Site>| {
-            let passage = Passage { site: site.clone(), shares, clock_checked };
+            let passage = Passage { site: site.clone(), shares, clock_checked, large_reads: Rc::default() };
             actix_rt::spawn(async move {
                 tokio::select! {
                     biased;
@@ -175,9 +190,9 @@ impl Relay {
         answer.await.ok()
     }
 
-    /// A new consumer of streams, with no subscriptions yet.
-    pub fn listener(&self) -> Listener {
-        Listener::new(self.tap.clone())
+    /// A new consumer of streams, with no subscriptions yet. `signal` says when it is dropped as too slow.
+    pub fn listener(&self, signal: backlog::DropSignal) -> Listener {
+        Listener::new(self.tap.clone(), signal)
     }
 
     /// Ends every listener, and closes the sockets.

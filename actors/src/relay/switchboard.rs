@@ -1,4 +1,7 @@
 //! The rules of one source: who listens to which topic, and when a listener must be told that it has ended.
+//!
+//! Missed messages are not fetched. So a listener is ended wherever one may be missing, as the venue's own socket
+//! would have ended.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,7 +11,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::splice::Splice;
-use super::{Delivery, Raw, Wish};
+use super::{Delivery, Follows, Raw, Wish};
 use crate::backoff::doubling;
 use crate::connection::Happening;
 use crate::event::FeedState;
@@ -20,6 +23,9 @@ use crate::venue::Item;
 
 /// A topic outlives its last listener by this long, so that a bot's reconnect costs the venue nothing.
 const LINGER: Duration = Duration::from_secs(1);
+/// After a break it stays this much longer, so that returning bots find its backoff and do not dial afresh.
+const LINGER_AFTER_BREAK: Duration = Duration::from_secs(10);
+const LOST: &str = "a message of the venue's stream was lost";
 /// A new topic that is not live by then shows as stale.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(3);
 
@@ -27,10 +33,9 @@ const CONNECTS_WITHIN: Duration = Duration::from_secs(3);
 struct Circuit {
     /// Each listener, and its label for the subscription.
     listeners: Vec<(u64, Arc<str>)>,
-    /// Those who joined during an outage. The next socket's snapshot is theirs even if the others have had it.
-    latecomers: Vec<(u64, Arc<str>)>,
     private: bool,
     snapshots: bool,
+    follows: Option<Follows>,
     live: bool,
     /// When it was asked for, or last stopped being live.
     down_since: Time,
@@ -59,6 +64,10 @@ pub(super) struct Switchboard {
     /// How long a socket may bring no data before it is replaced; `None` where silence is normal.
     stale_after: Option<Duration>,
     replaced_in_vain: u32,
+    /// Whether the socket is the strategies' too. Their decoder may then fail on a message that bots get whole.
+    shared: bool,
+    /// Why a socket last went down or declined a topic, in the venue's words where it gave any.
+    pub problem: Option<String>,
     pub deliveries: Deliveries,
 }
 
@@ -83,10 +92,28 @@ impl Circuit {
         }
     }
 
+    /// `next` is from a new socket. Ends the listeners unless it is known to follow the old one's last message.
+    fn check_handover(&mut self, next: &Raw, out: &mut Deliveries) {
+        let known = self.follows.zip(self.last.as_ref());
+        if !known.is_some_and(|(follows, last)| follows(last, &next.message)) {
+            self.end("messages were missed while a socket to the venue was replaced", out);
+        }
+    }
+
     fn pass(&mut self, raw: Raw, out: &mut Deliveries) {
         self.tell(out, |label| Delivery::Message(label, raw.message.clone(), raw.snapshot));
         self.passed += 1;
-        self.last = Some(raw.message).filter(|_| self.snapshots);
+        self.last = Some(raw.message);
+    }
+
+    /// No socket carries it any more.
+    fn go_down(&mut self, why: &str, now: Time, out: &mut Deliveries) {
+        self.end(why, out);
+        self.live = false;
+        self.down_since = now;
+        self.wanted_at = now + LINGER_AFTER_BREAK;
+        self.last = None;
+        self.splice = Splice::default();
     }
 
     fn end(&mut self, why: &str, out: &mut Deliveries) {
@@ -96,7 +123,7 @@ impl Circuit {
 }
 
 impl Switchboard {
-    pub fn new(pool: Pool, patience: Duration, stale_after: Option<Duration>) -> Switchboard {
+    pub fn new(pool: Pool, patience: Duration, stale_after: Option<Duration>, shared: bool) -> Switchboard {
         let (circuits, carriers) = Default::default();
         Switchboard {
             pool,
@@ -105,8 +132,19 @@ impl Switchboard {
             patience,
             stale_after,
             replaced_in_vain: 0,
+            shared,
+            problem: None,
             deliveries: Deliveries::default(),
         }
+    }
+
+    /// What happened, with the reason if one is known.
+    pub fn explain(&self, what: &str) -> String {
+        self.problem.as_ref().map_or_else(|| what.to_owned(), |problem| format!("{what}: {problem}"))
+    }
+
+    fn decline(&self) -> String {
+        self.problem.clone().unwrap_or_else(|| "the subscription was refused".into())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -138,23 +176,29 @@ impl Switchboard {
     }
 
     pub fn handle_join(&mut self, listener: u64, label: Arc<str>, topic: Topic, wish: &Wish, now: Time) {
+        let reason = self.decline();
         let is_new = !self.circuits.contains_key(&topic);
         let circuit = self.circuits.entry(topic).or_insert_with(|| {
             self.pool.add(topic);
             let live = self.carriers.values().any(|carrier| carrier.confirmed.contains(&topic));
-            Circuit { private: wish.private, snapshots: wish.snapshots, live, ..Circuit::default() }
+            Circuit {
+                private: wish.private,
+                snapshots: wish.snapshots,
+                follows: wish.follows,
+                live,
+                ..Circuit::default()
+            }
         });
         if circuit.listeners.is_empty() {
             circuit.down_since = now;
         }
         if circuit.live {
             self.deliveries.push(listener, Delivery::Live(label.clone()));
-            let snapshot = circuit.last.clone().map(|last| Delivery::Message(label.clone(), last, true));
-            snapshot.into_iter().for_each(|snapshot| self.deliveries.push(listener, snapshot));
+            if let Some(last) = circuit.last.clone().filter(|_| circuit.snapshots) {
+                self.deliveries.push(listener, Delivery::Message(label.clone(), last, true));
+            }
         } else if !is_new && self.carriers.values().any(|carrier| carrier.declined.contains(&topic)) {
-            self.deliveries.push(listener, Delivery::Declined(label.clone()));
-        } else if circuit.last.is_some() && !circuit.latecomers.contains(&(listener, label.clone())) {
-            circuit.latecomers.push((listener, label.clone()));
+            self.deliveries.push(listener, Delivery::Declined(label.clone(), reason));
         }
         circuit.wanted_at = now;
         if !circuit.listeners.contains(&(listener, label.clone())) {
@@ -164,15 +208,14 @@ impl Switchboard {
 
     pub fn handle_leave(&mut self, listener: u64, label: &str, topic: Topic) {
         if let Some(circuit) = self.circuits.get_mut(&topic) {
-            for list in [&mut circuit.listeners, &mut circuit.latecomers] {
-                list.retain(|(known, known_label)| (*known, &**known_label) != (listener, label));
-            }
+            circuit.listeners.retain(|(known, known_label)| (*known, &**known_label) != (listener, label));
         }
     }
 
     pub fn handle_news(&mut self, connection: u64, what: Happening, now: Time) {
         match what {
             Happening::Opened => {
+                self.problem = None;
                 self.pool.handle_opened(connection, now);
                 self.carriers.insert(connection, Carrier { heard: now, ..Carrier::default() });
             }
@@ -191,19 +234,38 @@ impl Switchboard {
                 }
             }
             Happening::Garbled => {
-                self.end("a message of the account's stream was lost", |circuit| circuit.private)
+                for topic in self.pool.topics_of(connection) {
+                    let circuit =
+                        self.circuits.get_mut(&topic).filter(|circuit| circuit.private || !self.shared);
+                    if let Some(circuit) = circuit {
+                        circuit.end(LOST, &mut self.deliveries);
+                    }
+                }
             }
             Happening::Declined(declined) => {
-                let circuits =
-                    self.circuits.iter().filter(|(topic, circuit)| declined.contains(topic) && !circuit.live);
-                circuits.for_each(|(_, circuit)| circuit.tell(&mut self.deliveries, Delivery::Declined));
+                let reason = self.decline();
+                for (topic, circuit) in self.circuits.iter_mut().filter(|(topic, _)| declined.contains(topic))
+                {
+                    let mut others = self.carriers.iter().filter(|(other, _)| **other != connection);
+                    if !circuit.live {
+                        circuit.tell(&mut self.deliveries, |label| Delivery::Declined(label, reason.clone()));
+                    } else if !others.any(|(_, carrier)| carrier.confirmed.contains(topic)) {
+                        circuit.go_down(
+                            &format!("a subscription was dropped: {reason}"),
+                            now,
+                            &mut self.deliveries,
+                        );
+                    }
+                }
                 self.carriers.entry(connection).and_modify(|carrier| carrier.declined = declined);
             }
             Happening::ShutdownNotice => self.pool.replace_connection(connection, now),
             Happening::Down => {
                 self.pool.handle_down(connection);
                 self.handle_gone(connection, now);
-                self.end("the account's stream broke", |circuit| circuit.private && !circuit.live);
+                self.end(&self.explain("the account's stream broke"), |circuit| {
+                    circuit.private && !circuit.live
+                });
             }
             Happening::Refused(cause) => {
                 self.end(&format!("the venue refused the key: {cause}"), |_| true);
@@ -215,34 +277,40 @@ impl Switchboard {
     fn handle_raw(&mut self, connection: u64, raw: Raw, now: Time) {
         let circuit = self.circuits.get_mut(&Topic::raw(raw.topic));
         let Some((carrier, circuit)) = self.carriers.get_mut(&connection).zip(circuit) else { return };
+        if raw.lost {
+            return circuit.end(LOST, &mut self.deliveries);
+        }
         if !raw.snapshot {
             (carrier.heard, self.replaced_in_vain) = (now, 0);
         }
         circuit.heard = Some(now);
         circuit.go_live(&mut self.deliveries);
-        let (latecomers, message) = (std::mem::take(&mut circuit.latecomers), raw.message.clone());
-        match circuit.splice.handle_message(connection, raw) {
-            Some(raw) => circuit.pass(raw, &mut self.deliveries),
-            None => latecomers.into_iter().for_each(|(listener, label)| {
-                self.deliveries.push(listener, Delivery::Message(label, message.clone(), true))
-            }),
+        if let Some(raw) = circuit.splice.handle_message(connection, raw) {
+            // Without `follows`, as for an account, a handover in which both sockets were silent counts as whole.
+            if circuit.splice.take_doubt() && circuit.follows.is_some() {
+                circuit.check_handover(&raw, &mut self.deliveries);
+            }
+            circuit.pass(raw, &mut self.deliveries);
         }
     }
 
     fn handle_gone(&mut self, connection: u64, now: Time) {
         self.carriers.remove(&connection);
         let carried = self.pool.topics_of(connection);
+        let [public, private] =
+            ["the stream broke", "the account's stream broke"].map(|what| self.explain(what));
         for (topic, circuit) in &mut self.circuits {
-            for raw in circuit.splice.handle_gone(connection) {
+            let beyond = circuit.splice.handle_gone(connection);
+            if let Some(first) = beyond.first().filter(|_| circuit.splice.take_doubt()) {
+                circuit.check_handover(first, &mut self.deliveries);
+            }
+            for raw in beyond {
                 circuit.pass(raw, &mut self.deliveries);
             }
             let elsewhere = self.carriers.values().any(|carrier| carrier.confirmed.contains(topic));
             // A closed connection has left the pool already, so then every topic is looked at.
             if circuit.live && !elsewhere && (carried.is_empty() || carried.contains(topic)) {
-                (circuit.live, circuit.down_since) = (false, now);
-                if circuit.private {
-                    circuit.end("the account's stream broke", &mut self.deliveries);
-                }
+                circuit.go_down(if circuit.private { &private } else { &public }, now, &mut self.deliveries);
             }
         }
     }
@@ -254,9 +322,12 @@ impl Switchboard {
 
     pub fn poll(&mut self, now: Time) -> Vec<Steer> {
         let patience = self.patience;
-        self.end("the venue's stream stays down", |circuit| {
-            !circuit.live && now > circuit.down_since + patience
-        });
+        let is_overdue = |circuit: &Circuit| {
+            !circuit.live && !circuit.listeners.is_empty() && now > circuit.down_since + patience
+        };
+        if self.circuits.values().any(is_overdue) {
+            self.end(&self.explain("the stream stays down"), is_overdue);
+        }
         self.circuits.retain(|topic, circuit| {
             if !circuit.listeners.is_empty() {
                 circuit.wanted_at = now;

@@ -11,6 +11,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokio::sync::mpsc;
 
+use super::backlog::{DropSignal, Reader, TOO_SLOW};
 use super::redials::Redials;
 use super::switchboard::Switchboard;
 use super::{Delivery, Source, Wish};
@@ -39,12 +40,16 @@ pub struct Listener {
     tap: Addr<Tap>,
     queue: mpsc::UnboundedReceiver<Batch>,
     behind: Arc<AtomicUsize>,
+    reader: Arc<Reader>,
+    /// The bytes that have left the queue and are still to be written.
+    unwritten: usize,
 }
 
 /// The tap's side of a listener. `behind` is what bounds the queue.
 pub(super) struct Outlet {
     queue: mpsc::UnboundedSender<Batch>,
     behind: Arc<AtomicUsize>,
+    reader: Arc<Reader>,
     /// By label: the source's number and the topic.
     subscriptions: HashMap<Arc<str>, (u64, Topic)>,
 }
@@ -60,6 +65,7 @@ impl Outlet {
         let weight =
             deliveries.capacity() * size_of::<Delivery>() + deliveries.iter().map(length).sum::<usize>();
         self.behind.fetch_add(weight, Ordering::Relaxed);
+        self.reader.queued(weight);
         let _ = self.queue.send((deliveries, weight));
     }
 }
@@ -77,15 +83,34 @@ impl Message for Change {
 }
 
 impl Listener {
-    pub(super) fn new(tap: Addr<Tap>) -> Listener {
+    pub(super) fn new(tap: Addr<Tap>, signal: DropSignal) -> Listener {
         static LISTENERS: AtomicU64 = AtomicU64::new(0);
         let (id, behind) = (LISTENERS.fetch_add(1, Ordering::Relaxed), Arc::<AtomicUsize>::default());
         let (sender, queue) = mpsc::unbounded_channel();
+        let reader = Arc::new(Reader::of_socket(signal));
         tap.do_send(Change::Arrive(
             id,
-            Outlet { queue: sender, behind: behind.clone(), subscriptions: HashMap::default() },
+            Outlet {
+                queue: sender,
+                behind: behind.clone(),
+                reader: reader.clone(),
+                subscriptions: HashMap::default(),
+            },
         ));
-        Listener { id, tap, queue, behind }
+        Listener { id, tap, queue, behind, reader, unwritten: 0 }
+    }
+
+    /// Counts the consumer's own answers as waiting for the bot, until [`Self::written`] is told of them.
+    pub fn hold(&self, bytes: usize) {
+        self.reader.queued(bytes);
+    }
+
+    /// Every delivery so far has been written to the bot, and so have this many of the bytes that were held.
+    pub fn written(&mut self, held: usize) {
+        let bytes = held + std::mem::take(&mut self.unwritten);
+        if bytes > 0 {
+            self.reader.read(bytes);
+        }
     }
 
     /// Subscribes under a label. Joining again under the same one brings a new snapshot.
@@ -110,6 +135,7 @@ impl Listener {
             weight += their_weight;
         }
         self.behind.fetch_sub(weight, Ordering::Relaxed);
+        self.unwritten += weight;
         deliveries
     }
 }
@@ -171,8 +197,12 @@ impl Tap {
         // A guest's proof serves for one dial, so its socket is ended where another would be replaced.
         profile.one_socket_per_key |= is_guests(&source.key);
         let stale_after = source.key.is_none().then_some(profile.stale_after);
-        let rules =
-            Switchboard::new(Pool::new(profile, 1, SmallRng::from_os_rng()), self.patience, stale_after);
+        let rules = Switchboard::new(
+            Pool::new(profile, 1, SmallRng::from_os_rng()),
+            self.patience,
+            stale_after,
+            source.speaker.is_none(),
+        );
         let dialer = Dialer { rest, ..self.dialer.clone() };
         self.branches_made += 1;
         self.branches.insert(
@@ -240,7 +270,7 @@ impl Tap {
             };
             let mut why = deliveries.iter().find_map(ending);
             if outlet.behind.load(Ordering::Relaxed) > MOST_BEHIND {
-                why = Some("it reads too slowly".into());
+                why = Some(TOO_SLOW.into());
             } else {
                 outlet.send(deliveries);
             }
@@ -336,6 +366,9 @@ impl Handler<News> for Tap {
         let (number, id) = (news.connection >> 32, news.connection & u64::from(u32::MAX));
         if let Some(branch) = self.branches.get_mut(&number).filter(|branch| branch.lines.contains_key(&id)) {
             let now = self.dialer.rest.now();
+            if matches!(news.what, Happening::Down | Happening::Declined(_)) {
+                branch.rules.problem = branch.lines.get(&id).and_then(|line| line.last_problem());
+            }
             if let Some(account) = branch.account.clone().filter(|_| !branch.has_worked) {
                 match &news.what {
                     Happening::Confirmed(topics) if !topics.is_empty() => {
@@ -344,7 +377,7 @@ impl Handler<News> for Tap {
                     }
                     Happening::Refused(why) => self.redials.handle_failure(account, why.clone(), now),
                     Happening::Down => {
-                        self.redials.handle_failure(account, "the last dial failed".into(), now)
+                        self.redials.handle_failure(account, branch.rules.explain("the dial failed"), now)
                     }
                     _ => {}
                 }

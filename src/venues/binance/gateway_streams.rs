@@ -72,6 +72,25 @@ pub(super) struct MarketSocket {
     first: Vec<String>,
 }
 
+/// Whether no market message can be missing between these two.
+fn follows(last: &[u8], next: &[u8]) -> bool {
+    let [last, next] =
+        [last, next].map(|message| serde_json::from_slice::<Value>(message).unwrap_or_default());
+    let is_next =
+        |last: &Value, next: &Value| last.as_u64().and_then(|last| last.checked_add(1)) == next.as_u64();
+    match next["e"].as_str() {
+        Some("trade" | "blockTrade") => is_next(&last["t"], &next["t"]),
+        Some("aggTrade") => is_next(&last["a"], &next["a"]),
+        Some("depthUpdate") => is_next(&last["u"], &next["U"]),
+        Some("kline") => {
+            let [last, next] = [&last["k"], &next["k"]];
+            last["t"] == next["t"] || (last["x"] == true && is_next(&last["T"], &next["t"]))
+        }
+        // The other streams state the present, so each message replaces all before it.
+        _ => true,
+    }
+}
+
 fn is_stream(name: &str) -> bool {
     let allowed = |c: char| c.is_alphanumeric() || "@!_+-:.".contains(c);
     name.contains(['@', '!']) && name.len() <= 100 && name.chars().all(allowed)
@@ -87,7 +106,13 @@ impl MarketSocket {
     fn join(&mut self, names: Vec<String>) -> Vec<Step> {
         let source =
             Source { name: "bots".into(), key: None, speaker: Some(Arc::new(|_| Ok(Box::new(Markets)))) };
-        let wish = |topic| Wish { source: source.clone(), topic, private: false, snapshots: false };
+        let wish = |topic| Wish {
+            source: source.clone(),
+            topic,
+            private: false,
+            snapshots: false,
+            follows: Some(follows),
+        };
         let new = names.into_iter().filter(|name| self.streams.insert(name.clone()));
         new.map(|name| Step::Join(name.clone(), wish(name))).collect()
     }
@@ -126,10 +151,11 @@ impl Conversation for MarketSocket {
                 )];
             }
         };
-        let refusal = json!({ "code": 2, "msg": "Moorline: the venue refused the subscription" });
         steps.push(Step::Acknowledge {
             granted: json!({ "result": result, "id": id }).to_string(),
-            declined: json!({ "error": refusal, "id": id }).to_string(),
+            declined: Box::new(move |why| {
+                json!({ "error": { "code": 2, "msg": why }, "id": id }).to_string()
+            }),
         });
         steps
     }
@@ -215,7 +241,7 @@ impl UserSocket {
         let id = self.next;
         self.next += 1;
         self.subscriptions.insert(id, name);
-        let wish = Wish { source, topic: USER_DATA.into(), private: true, snapshots: false };
+        let wish = Wish { source, topic: USER_DATA.into(), private: true, snapshots: false, follows: None };
         Ok((vec![Step::Join(id.to_string(), wish)], json!({ "subscriptionId": id })))
     }
 
@@ -269,5 +295,29 @@ impl Conversation for UserSocket {
 
     fn pass(&mut self, label: &str, message: Bytes, _: bool) -> Option<Bytes> {
         Some([b"{\"subscriptionId\":", label.as_bytes(), b",\"event\":", &message, b"}"].concat().into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hole_between_two_market_messages_is_seen() {
+        let open = r#"{"e":"kline","k":{"t":0,"T":59999,"x":false}}"#;
+        let closed = r#"{"e":"kline","k":{"t":0,"T":59999,"x":true}}"#;
+        let later = r#"{"e":"kline","k":{"t":60000,"T":119999,"x":false}}"#;
+        for (last, next, expected) in [
+            (r#"{"e":"trade","t":7}"#, r#"{"e":"trade","t":8}"#, true),
+            (r#"{"e":"trade","t":7}"#, r#"{"e":"trade","t":9}"#, false),
+            (r#"{"e":"depthUpdate","U":1,"u":7}"#, r#"{"e":"depthUpdate","U":8,"u":12}"#, true),
+            (r#"{"e":"depthUpdate","U":1,"u":7}"#, r#"{"e":"depthUpdate","U":9,"u":12}"#, false),
+            (open, closed, true),
+            (closed, later, true),
+            (open, later, false),
+            (r#"{"u":1,"b":"5"}"#, r#"{"u":90,"b":"6"}"#, true),
+        ] {
+            assert_eq!(follows(last.as_bytes(), next.as_bytes()), expected, "{last} then {next}");
+        }
     }
 }

@@ -95,7 +95,7 @@ impl Keyring {
 /// A registration on the key's one socket.
 pub(in crate::venues) fn wish(key: &Arc<KeySetup>, name: &str, private: bool) -> Wish {
     let source = Source { name: format!("bots-{}", key.name), key: Some(key.clone()), speaker: None };
-    Wish { source, topic: name.to_owned(), private, snapshots: false }
+    Wish { source, topic: name.to_owned(), private, snapshots: false, follows: None }
 }
 
 pub(in crate::venues) fn app_key<D: Dialect>(key: &KeySetup) -> Option<&AppKey> {
@@ -198,9 +198,12 @@ impl<D: Teller> BrokerFront<D> {
         let Some(purpose) = purpose else { return Ok(Reply::json(200, D::revoked())) };
         match self.keyring.obtain(passage, &key, purpose, self.settings.read_wait).await {
             Ok(token) => Ok(Reply::json(200, D::token_reply(purpose, &token, passage.venue_time()))),
-            Err(error @ CallError::BadCredential(_)) => Err(self.refuse(Snag::Unproven, error)),
             Err(error) => {
-                Err(self.refuse(come_back_in(&error).map_or(Snag::Unreachable, Snag::Throttled), error))
+                let snag = match error {
+                    CallError::BadCredential(_) => Snag::Unproven,
+                    _ => come_back_in(&error).map_or(Snag::Unreachable, Snag::Throttled),
+                };
+                Err(self.refuse(snag, format_args!("{}: {error}", self.setup.name)))
             }
         }
     }

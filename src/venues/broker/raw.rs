@@ -32,18 +32,35 @@ pub(in crate::venues) fn parts(name: &str) -> (&str, &str) {
     name.split_once(':').unwrap_or((name, ""))
 }
 
-pub(super) fn hand_on(codes: &impl Codes, message: &[u8], wanted: &BTreeSet<Topic>, out: &mut Decoded) {
-    let raw = || wanted.range(Topic::raw("")..).filter(|topic| topic.channel == Channel::Raw);
+fn raw_topics(wanted: &BTreeSet<Topic>) -> impl Iterator<Item = &Topic> {
+    wanted.range(Topic::raw("")..).filter(|topic| topic.channel == Channel::Raw)
+}
+
+/// A message could not be read far enough to tell whose it is.
+pub(super) fn report_lost(wanted: &BTreeSet<Topic>, out: &mut Decoded) {
+    out.items.extend(raw_topics(wanted).map(|topic| Item::Raw(Box::new(Raw::lost(topic.symbol)))));
+}
+
+/// Returns whether the message named a channel.
+pub(super) fn hand_on(
+    codes: &impl Codes,
+    message: &[u8],
+    wanted: &BTreeSet<Topic>,
+    out: &mut Decoded,
+) -> bool {
+    let mut has_code = false;
     codes.cut(message, &mut |code, key, piece| {
+        has_code |= !code.is_empty();
         let is_for = |(wanted_code, wanted_key): (&str, &str)| {
             wanted_code == code
                 && (wanted_key.is_empty() || key.is_none_or(|key| key.trim() == wanted_key.trim()))
         };
-        for Topic { symbol, .. } in raw().filter(|topic| is_for(parts(topic.symbol))) {
+        for Topic { symbol, .. } in raw_topics(wanted).filter(|topic| is_for(parts(topic.symbol))) {
             // The socket does not know who wants it. The gateway takes the first, and the feed the second.
             let message = RawMessage { venue: out.venue, symbol, data: piece.into(), received: out.received };
             out.items.push(Item::Raw(Box::new(Raw::news(symbol, piece))));
             out.items.push(Item::Event(Event::Raw(Arc::new(message))));
         }
     });
+    has_code
 }

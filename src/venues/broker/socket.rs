@@ -226,9 +226,7 @@ impl<W: Wording> Protocol for Socket<W> {
         let Socket {
             wording, held, listening, wants_raw, asked, tallies, volumes, stories, refusals, ..
         } = self;
-        if *wants_raw {
-            raw::hand_on(wording, message, &self.wanted, out);
-        }
+        let handed_on = *wants_raw && raw::hand_on(wording, message, &self.wanted, out);
         let (venue, received) = (out.venue, out.received);
         let stamp = |symbol| Stamp { venue, symbol, received, source: Source::Stream };
         let read = wording.read(message, Seoul(received), |heard| match heard {
@@ -284,6 +282,9 @@ impl<W: Wording> Protocol for Socket<W> {
             }
         });
         if read.is_err() {
+            if !handed_on {
+                raw::report_lost(&self.wanted, out);
+            }
             // It may have held a fill. Trades get their gap from the error itself.
             stories.doubt();
             *volumes = Volumes::default();

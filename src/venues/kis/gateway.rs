@@ -136,9 +136,13 @@ impl Conversation for KisSocket {
             _ => {
                 let mut granted = reply("0", "OPSP0000", "SUBSCRIBE SUCCESS");
                 granted["body"]["output"] = json!({ "iv": self.cipher[1], "key": self.cipher[0] });
-                let declined = reply("1", "OPSP0008", "MAX SUBSCRIBE OVER, or a channel that KIS refuses");
+                let mut refusal = reply("1", "OPSP0008", "");
+                let declined = Box::new(move |why: &str| {
+                    refusal["body"]["msg1"] = why.into();
+                    refusal.to_string()
+                });
                 let join = Step::Join(name.clone(), wish(key, &name, is_notice(code)));
-                vec![join, Step::Acknowledge { granted: granted.to_string(), declined: declined.to_string() }]
+                vec![join, Step::Acknowledge { granted: granted.to_string(), declined }]
             }
         }
     }

@@ -86,6 +86,10 @@ fn names(request: &Value) -> Option<BTreeSet<String>> {
     pairs.take(10_000).map(name).collect()
 }
 
+fn answer(kind: &str, code: u32, words: &str) -> String {
+    json!({ "trnm": kind, "return_code": code, "return_msg": words }).to_string()
+}
+
 impl KiwoomSocket {
     fn held(&self) -> BTreeSet<String> {
         self.registered.iter().map(|(name, _)| name.clone()).collect()
@@ -96,9 +100,7 @@ impl Conversation for KiwoomSocket {
     fn hear(&mut self, text: &str, now: Timestamp) -> Vec<Step> {
         let request: Value = serde_json::from_str(text).unwrap_or_default();
         let (kind, group) = (request.text("trnm"), request.text("grp_no"));
-        let reply = |code: u32, words: &str| {
-            json!({ "trnm": kind, "return_code": code, "return_msg": words }).to_string()
-        };
+        let reply = |code, words| answer(kind, code, words);
         let (key, names) = match (kind, self.key.clone(), names(&request)) {
             ("PING", ..) => return Vec::new(),
             ("LOGIN", None, _) => {
@@ -131,16 +133,17 @@ impl Conversation for KiwoomSocket {
             let private = ACCOUNT_TYPES.contains(&name.trim_end_matches(':'));
             Step::Join(name.clone(), wish(&key, name, private))
         };
-        let answer = Step::Acknowledge {
+        let asked = kind.to_owned();
+        let acknowledgement = Step::Acknowledge {
             granted: reply(0, ""),
-            declined: reply(105_115, "Moorline: the socket has no room for it"),
+            declined: Box::new(move |why| answer(&asked, 105_115, why)),
         };
         before
             .difference(&after)
             .cloned()
             .map(Step::Leave)
             .chain(after.difference(&before).map(join))
-            .chain([answer])
+            .chain([acknowledgement])
             .collect()
     }
 

@@ -58,8 +58,12 @@ impl Conversation for LsSocket {
         let request: Value = serde_json::from_str(text).unwrap_or_default();
         let (header, body) = (&request["header"], &request["body"]);
         let (action, code) = (header.text("tr_type"), body.text("tr_cd"));
-        let reply = |result: &str, words: &str| {
-            json!({ "header": { "tr_type": action, "tr_cd": code, "rsp_cd": result, "rsp_msg": words }, "body": null }).to_string()
+        let asked = json!({ "tr_type": action, "tr_cd": code });
+        let reply = move |result: &str, words: &str| {
+            let mut header = asked.clone();
+            header["rsp_cd"] = result.into();
+            header["rsp_msg"] = words.into();
+            json!({ "header": header, "body": null }).to_string()
         };
         let owner = self.keyring.owner(header.text("token"), Purpose::Calls, now);
         let Some(key) = owner.filter(|key| self.key.get_or_insert_with(|| key.clone()).name == key.name)
@@ -72,7 +76,7 @@ impl Conversation for LsSocket {
         let (name, granted) = (format!("{code}:{symbol}"), reply("00000", "정상처리되었습니다"));
         match action {
             "1" | "3" if is_plain(code, symbol) && (private || !symbol.is_empty()) => {
-                let declined = reply("MOORLINE", "Moorline: the socket has no room for it, or LS refuses it");
+                let declined = Box::new(move |why: &str| reply("MOORLINE", why));
                 vec![
                     Step::Join(name.clone(), wish(&key, &name, private)),
                     Step::Acknowledge { granted, declined },

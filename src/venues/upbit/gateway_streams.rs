@@ -131,8 +131,20 @@ impl Protocol for Upstream {
         let message = Bytes::copy_from_slice(message);
         // Each request brings every topic's snapshot again, and whoever has had that message must not get it twice.
         let fingerprint = envelope.sequential_id.unwrap_or_else(|| Raw::fingerprint(as_snapshot(&message)));
-        out.items.push(Item::Raw(Box::new(Raw { topic, message, fingerprint, snapshot })));
+        out.items.push(Item::Raw(Box::new(Raw { topic, message, fingerprint, snapshot, lost: false })));
         Ok(())
+    }
+}
+
+/// Whether no message that matters can be missing between these two. Trades' ids do not show that, so a new
+/// socket must begin with a trade that the old one has brought.
+fn follows(last: &[u8], next: &[u8]) -> bool {
+    let [last, next] =
+        [last, next].map(|message| serde_json::from_slice::<Value>(message).unwrap_or_default());
+    let is_same = |name: &str| last[name] == next[name];
+    match next["type"].as_str().or(next["ty"].as_str()).unwrap_or_default() {
+        "ticker" | "orderbook" => true,
+        kind => kind.starts_with("candle.") && is_same("candle_date_time_utc") && is_same("cdttmu"),
     }
 }
 
@@ -214,8 +226,13 @@ impl UpbitSocket {
         let known = if private { &PRIVATE[..] } else { &PUBLIC[..] };
         let unknown_type = Some(kind.clone()).filter(|kind| !known.contains(&kind.as_str()));
         let variant = Variant { short_keys, options, unknown_type, ..Variant::default() };
-        let wish =
-            |topic, variant| Wish { source: self.source(variant), topic, private, snapshots: !private };
+        let wish = |topic, variant| Wish {
+            source: self.source(variant),
+            topic,
+            private,
+            snapshots: !private,
+            follows: (!private).then_some(follows),
+        };
         let subscription = |codes| Subscription { kind: kind.clone(), codes, snapshot, realtime };
         if private {
             return Ok(vec![(wish(kind.clone(), variant), subscription(codes))]);

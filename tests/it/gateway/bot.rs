@@ -46,6 +46,11 @@ impl Sent {
         let _ = self.0.write_all(text.as_bytes());
     }
 
+    /// Waits for the answer to begin, and reads none of it.
+    pub fn await_answer(&self) {
+        let _ = self.0.peek(&mut [0]);
+    }
+
     pub fn answer(mut self) -> Answer {
         let mut text = String::new();
         // A server that refuses a body may reset the connection after its answer.

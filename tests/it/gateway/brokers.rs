@@ -189,8 +189,11 @@ fn kis_bots_and_a_strategy_stream_on_the_one_socket_within_its_cap() {
 
     let first = rig.sim.sockets(Kis)[0].id;
     rig.sim.reset_sockets(Kis, Sockets::All);
+    assert!(socket.closing().contains("the stream broke"));
+    let mut socket = bot.dial("/tryitout").unwrap();
+    assert_eq!(kis_register(&mut socket, &key, "H0STCNT0", "005930")["msg_cd"], "OPSP0000");
     eventually("it is back", || {
-        rig.sim.sockets(Kis).iter().any(|socket| socket.id != first && socket.topics.len() == 3)
+        rig.sim.sockets(Kis).iter().any(|socket| socket.id != first && !socket.topics.is_empty())
     });
     rig.sim.emit_trades(Kis, "005930", 4).unwrap();
     assert!(kis_data(&mut socket).starts_with("0|H0STCNT0|004|005930^"));

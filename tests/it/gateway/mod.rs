@@ -8,10 +8,13 @@ mod cancels;
 mod caps;
 mod clients;
 mod frames;
+mod holes;
+mod memory;
 mod orders;
 mod other_keys;
 mod permits;
 mod reads;
+mod refusals;
 mod streams;
 
 use moorline::Running;

@@ -2,6 +2,7 @@
 
 use moorline::sim::Venue::{Binance, Kis, Kiwoom, Ls, Upbit};
 use moorline::sim::{KEY, RestFault, SECRET, Venue};
+use moorline::status::{Incident, Trouble};
 use moorline::{CallError, NotSent, Request};
 use serde_json::json;
 
@@ -233,13 +234,19 @@ fn wrong_secrets_keep_no_place_from_a_right_one() {
 #[test]
 fn a_refused_keys_redials_do_not_use_up_the_addresss_connections() {
     let rig = quiet();
-    let (_running, bot) =
+    let (running, bot) =
         serve(&rig, Binance, "limits.connections = { max = 20, per = '5m' }\nbots.stream_wait = '5s'");
     let wrong = stranger(&rig, Binance, &bot).with_key("other-key", "typo");
     for _ in 0..20 {
         assert!(account(&wrong, Binance).is_none());
     }
     assert!(account(&bot, Binance).is_some());
+    eventually("the dials are counted", || {
+        running.status().venues.get("binance").is_some_and(|venue| venue.calls.get("ok") >= Some(&4))
+    });
+    let status = running.status();
+    let is_the_bots_own = |problem: &Incident| problem.kind == Trouble::BotClosed;
+    assert!(status.problems.iter().all(is_the_bots_own) && status.recent.is_empty(), "{status:?}");
 }
 
 #[test]

@@ -63,18 +63,14 @@ fn next_order_size(socket: &mut Socket) -> f64 {
 }
 
 #[test]
-fn bots_share_a_subscription_and_keep_their_sockets_through_a_reconnect() {
+fn bots_share_a_subscription_and_the_last_takes_it_along() {
     for venue in Venue::ALL {
         let rig = quiet();
         let (_running, bot) = serve(&rig, venue, "");
         let mut sockets = [(); 3].map(|()| trades(&bot, venue));
-        for _ in 0..2 {
-            let [upstream] = subscribed(&rig, venue)[..] else { panic!("not one socket to the venue") };
-            let made = emit(&rig, venue, 5);
-            sockets.iter_mut().for_each(|socket| assert_eq!(next_ids(socket, 5), made));
-            rig.sim.reset_sockets(venue, Sockets::All);
-            eventually("it is back", || subscribed(&rig, venue).iter().any(|socket| *socket != upstream));
-        }
+        assert_eq!(subscribed(&rig, venue).len(), 1);
+        let made = emit(&rig, venue, 5);
+        sockets.iter_mut().for_each(|socket| assert_eq!(next_ids(socket, 5), made));
         drop(sockets);
         eventually("the last bot takes the socket with it", || rig.sim.sockets(venue).is_empty());
     }
@@ -102,7 +98,8 @@ fn a_socket_that_is_muted_but_answers_pings_is_replaced() {
     socket.next();
     rig.sim.mute_sockets(Binance, Sockets::All);
     let muted = now_ms();
-    while socket.next()["T"].as_i64().unwrap() <= muted {}
+    assert!(socket.closing().contains("missed"));
+    assert!(bot.dial("/ws/btcusdt@aggTrade").unwrap().next()["T"].as_i64().unwrap() > muted);
     assert!(rig.sim.score(Binance).dials > 1);
 }
 
@@ -159,7 +156,7 @@ fn a_request_that_the_venue_refuses_costs_other_bots_nothing() {
         assert_eq!(bad.next()["error"]["name"], name);
     }
     bad.say(json!([{ "ticket": "t" }, { "type": "nonsense", "codes": ["KRW-BTC"] }]));
-    assert!(bad.closing().contains("stays down"));
+    assert!(bad.closing().contains("INVALID_PARAM"));
     let made = emit(&rig, Upbit, 3);
     assert_eq!((next_ids(&mut good, 3), subscribed(&rig, Upbit)), (made, upstream));
 }
@@ -195,7 +192,11 @@ fn a_bot_is_closed_when_its_private_stream_breaks_or_the_venue_stays_down() {
         assert!(private.closing().contains("the account's stream broke"));
         rig.sim.refuse_handshakes(venue, true);
         rig.sim.reset_sockets(venue, Sockets::All);
-        assert!(public.closing().contains("stays down"));
+        assert!(public.closing().contains("the stream broke"));
+        let mut again =
+            bot.dial(if venue == Binance { "/ws/btcusdt@aggTrade" } else { "/websocket/v1" }).unwrap();
+        again.say(json!([{ "ticket": "t" }, { "type": "trade", "codes": ["KRW-BTC"] }]));
+        assert!(again.closing().contains("stays down"));
     }
 }
 

@@ -41,6 +41,11 @@ impl Process {
         Process { child, output, readers }
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout(&self) -> String {
         self.output[0].lock().unwrap().clone()
     }

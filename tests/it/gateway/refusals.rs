@@ -1,0 +1,51 @@
+//! The venue's own reason reaches a bot, with the venue's name.
+
+use moorline::sim::Venue::{Binance, Kis, Upbit};
+use moorline::sim::{Frame, Sockets};
+use serde_json::json;
+
+use super::brokers::{approval, kis_register, options};
+use super::streams::trades;
+use super::{quiet, serve};
+use crate::support::eventually;
+
+#[test]
+fn a_refused_subscription_has_the_venues_reason() {
+    let rig = quiet();
+    let (running, bot) = serve(&rig, Binance, "stream.pong_within = '60s'");
+    let mut socket = trades(&bot, Binance);
+    rig.sim.lose_acks(Binance, 1);
+    socket.say(json!({ "method": "SUBSCRIBE", "params": ["ethusdt@aggTrade"], "id": "b" }));
+    eventually("it reaches the venue", || rig.sim.sockets(Binance)[0].topics.len() == 2);
+    let refusal = r#"{"error":{"code":4,"msg":"Too many subscriptions"},"id":2}"#;
+    rig.sim.push_frame(Binance, Sockets::All, Frame::Text(refusal.into()));
+    let reason = socket.next()["error"]["msg"].to_string();
+    assert!(reason.contains("binance") && reason.contains("Too many subscriptions"), "{reason}");
+    running.stop();
+
+    rig.sim.set_rules(Kis, |rules| rules.subscription_cap = 1);
+    let (_running, bot) = serve(&rig, Kis, options(Kis));
+    let mut socket = bot.dial("/tryitout").unwrap();
+    let [_, refused] =
+        ["005930", "000660"].map(|symbol| kis_register(&mut socket, &approval(&bot), "H0STCNT0", symbol));
+    assert!(refused["msg1"].as_str().unwrap().contains("kis: OPSP0008"), "{refused}");
+}
+
+#[test]
+fn a_socket_that_stays_down_is_closed_with_the_venues_reason() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Upbit, "bots.stream_wait = '2s'");
+    rig.sim.refuse_handshakes(Upbit, true);
+    let mut socket = bot.dial("/websocket/v1").unwrap();
+    socket.say(json!([{ "ticket": "t" }, { "type": "trade", "codes": ["KRW-BTC"] }]));
+    let reason = socket.closing();
+    assert!(reason.contains("upbit") && reason.contains("503"), "{reason}");
+}
+
+#[test]
+fn the_gateways_own_refusal_names_the_venue_once() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Upbit, "limits.ticker = { max = 1, per = '1m' }");
+    let [_, refusal] = [(); 2].map(|()| bot.get("/v1/ticker?markets=KRW-BTC"));
+    assert_eq!(refusal.body.matches("upbit").count(), 1, "{refusal:?}");
+}
