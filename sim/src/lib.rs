@@ -40,7 +40,7 @@ pub use crate::core::accounts::Balance;
 use crate::core::exchange::Exchange;
 pub use crate::core::faults::{OrderFault, RestFault, RetryAfter, ThrottleBody};
 pub use crate::core::gate::{BanPolicy, NeighbourScore};
-pub use crate::core::market::Side;
+pub use crate::core::market::{Side, SymbolStatus};
 pub use crate::core::orders::OrderState;
 use crate::core::protocol::Protocol;
 pub use crate::core::rules::{BrokerRules, Environment, MarketHours};

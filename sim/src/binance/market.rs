@@ -8,7 +8,7 @@ use crate::core::candles::{Candle, DAY, Interval};
 use crate::core::exchange::Exchange;
 use crate::core::http::{Answer, Params, Reply};
 use crate::core::json::{Object, array};
-use crate::core::market::{Listing, Print, Side, Symbol};
+use crate::core::market::{Listing, Print, Side, Symbol, SymbolStatus};
 use crate::core::units::{Units, decimal};
 
 pub const MAX_PRICE: i64 = 1_000_000;
@@ -73,14 +73,32 @@ fn chosen<'a>(exchange: &'a Exchange, params: &Params) -> Result<Vec<&'a Symbol>
         (Some(name), None) => vec![name.to_owned()],
         (None, Some(list)) if list.contains(' ') || list == "[]" => return Err(illegal("symbols")),
         (None, Some(list)) => serde_json::from_str(list).map_err(|_| illegal("symbols"))?,
-        (None, None) => return Ok(exchange.market.symbols.iter().collect()),
+        (None, None) => return Ok(exchange.market.listed().collect()),
     };
     names.iter().map(|name| Ok(&exchange.market.symbols[find_symbol(exchange, name)?])).collect()
 }
 
 fn tickers(exchange: &Exchange, params: &Params, render: impl Fn(&Symbol) -> String) -> Answer {
-    let rows = chosen(exchange, params)?.into_iter().map(render);
+    let row = |symbol: &Symbol| match symbol.status {
+        SymbolStatus::Break => zeroed(&render(symbol)),
+        _ => render(symbol),
+    };
+    let rows = chosen(exchange, params)?.into_iter().map(row);
     Reply::ok(if params.get("symbol").is_some() { rows.collect() } else { array(rows) })
+}
+
+/// A ticker as it is after a day without trades.
+fn zeroed(ticker: &str) -> String {
+    let mut members: serde_json::Map<String, Value> = serde_json::from_str(ticker).unwrap_or_default();
+    for (name, value) in &mut members {
+        match name.as_str() {
+            "symbol" | "openTime" | "closeTime" => {}
+            "firstId" | "lastId" => *value = json!(-1),
+            "count" => *value = json!(0),
+            _ => *value = json!("0.00000000"),
+        }
+    }
+    Value::from(members).to_string()
 }
 
 fn average(candle: &Candle) -> String {
@@ -134,6 +152,7 @@ pub fn levels(levels: impl Iterator<Item = (Units, Units)>) -> String {
 }
 
 pub fn depth(symbol: &Symbol, limit: usize) -> String {
+    let limit = if symbol.status == SymbolStatus::Break { 0 } else { limit };
     let side = |side| levels(symbol.book.levels(side).take(limit));
     let object = Object::default().raw("lastUpdateId", symbol.book.update_id);
     object.raw("bids", side(Side::Buy)).raw("asks", side(Side::Sell)).end()
@@ -220,8 +239,9 @@ fn describe(name: &str, status: &str, listing: &Listing) -> String {
 
 fn exchange_info(exchange: &Exchange, params: &Params) -> Answer {
     let symbols = chosen(exchange, params)?;
+    let status = |symbol: &Symbol| if symbol.status == SymbolStatus::Break { "BREAK" } else { "TRADING" };
     let mut rows: Vec<_> =
-        symbols.iter().map(|symbol| describe(&symbol.name, "TRADING", &symbol.listing)).collect();
+        symbols.iter().map(|symbol| describe(&symbol.name, status(symbol), &symbol.listing)).collect();
     if params.get("symbol").or(params.get("symbols")).is_none() {
         let filler = describe("#USDT", "BREAK", &Listing { base: "#".into(), ..symbols[0].listing.clone() });
         let parts: Vec<&str> = filler.split('#').collect();

@@ -221,6 +221,9 @@ fn place(exchange: &mut Exchange, account: usize, params: &Params) -> Answer {
         (terms(exchange, account, params)?, number(params, "strategyId")?, exchange.now());
     let (desk, symbol) = (&mut exchange.desk, &exchange.market.symbols[terms.symbol]);
     let rejected = |reason| error(400, -2010, reason);
+    if symbol.status == crate::SymbolStatus::Break {
+        return Err(rejected("Market is closed."));
+    }
     // An id is taken only while its order is open, so it does not make a resend safe.
     let twin = terms.client_id.as_ref().and_then(|id| desk.with_client_id(account, id));
     if twin.is_some_and(|twin| twin.now.state == OrderState::Open) {

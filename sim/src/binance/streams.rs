@@ -8,7 +8,7 @@ use crate::core::candles::{Candle, Interval};
 use crate::core::exchange::Exchange;
 use crate::core::http::Request;
 use crate::core::json::Object;
-use crate::core::market::{Side, Symbol};
+use crate::core::market::{Side, Symbol, SymbolStatus};
 use crate::core::sockets::{Channel, Route, Session, SocketId};
 use crate::core::take_turn;
 use crate::core::units::decimal;
@@ -132,6 +132,9 @@ pub fn traded(exchange: &mut Exchange, index: usize) {
 pub fn beat(exchange: &mut Exchange, new_second: Option<i64>) {
     let now = exchange.market.time;
     for (index, symbol) in exchange.market.symbols.iter_mut().enumerate() {
+        if symbol.status != SymbolStatus::Trading {
+            continue;
+        }
         let fast_diff = std::mem::take(&mut symbol.book.diffs[0]);
         let slow_diff = new_second.map(|_| std::mem::take(&mut symbol.book.diffs[1])).unwrap_or_default();
         let changes =

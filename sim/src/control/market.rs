@@ -3,7 +3,7 @@
 use rust_decimal::Decimal;
 
 use crate::core::units::{ONE, decimal, units};
-use crate::{Side, Sim, SimError, Venue};
+use crate::{Side, Sim, SimError, SymbolStatus, Venue};
 
 /// A public trade.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +70,46 @@ impl Sim {
         let (index, now) = (exchange.market.named(symbol)?, exchange.advance());
         exchange.market.set_price(index, price, &mut exchange.market_rng);
         exchange.traded(index, now);
+        Ok(())
+    }
+
+    /// Halts, delists or restores a symbol. Only Binance has [`SymbolStatus::Break`].
+    pub fn set_symbol_status(
+        &self,
+        venue: Venue,
+        symbol: &str,
+        status: SymbolStatus,
+    ) -> Result<(), SimError> {
+        if status == SymbolStatus::Break && venue != Venue::Binance {
+            return Err(SimError::Invalid("only Binance has the status BREAK".into()));
+        }
+        let market = &mut self.world.lock(venue).market;
+        let index = market.named(symbol)?;
+        market.symbols[index].status = status;
+        Ok(())
+    }
+
+    /// Forgets a Binance symbol's history, as a test network's reset does. The ids of its trades and of its
+    /// book's updates begin again.
+    pub fn restart_binance_ids(&self, symbol: &str) -> Result<(), SimError> {
+        let exchange = &mut *self.world.lock(Venue::Binance);
+        let (index, now) = (exchange.market.named(symbol)?, exchange.advance());
+        exchange.market.symbols[index].book = Default::default();
+        exchange.market.begin_history(index, &mut exchange.market_rng);
+        exchange.traded(index, now);
+        Ok(())
+    }
+
+    /// Gives an Upbit symbol's orders this tick at every price, and this smallest value.
+    pub fn set_upbit_rules(&self, symbol: &str, tick: Decimal, min_value: Decimal) -> Result<(), SimError> {
+        let positive = |figure| {
+            let problem = || SimError::Invalid(format!("a tick or a minimum is above 0, not {figure}"));
+            units(figure).filter(|units| *units > 0).ok_or_else(problem)
+        };
+        let market = &mut self.world.lock(Venue::Upbit).market;
+        let index = market.named(symbol)?;
+        market.symbols[index].own_tick = Some(positive(tick)?);
+        market.symbols[index].listing.min_value = positive(min_value)?;
         Ok(())
     }
 

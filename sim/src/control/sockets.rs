@@ -75,6 +75,11 @@ impl Sim {
         self.world.lock(venue).faults.lost_commands = count;
     }
 
+    /// Answers Upbit's next `count` `LIST_SUBSCRIPTIONS` with an empty list, whatever is subscribed.
+    pub fn empty_upbit_listings(&self, count: u32) {
+        self.world.lock(Venue::Upbit).faults.empty_listings = count;
+    }
+
     /// While on, every new socket is accepted and closed at once.
     pub fn accept_then_close(&self, venue: Venue, on: bool) {
         self.world.lock(venue).faults.accept_then_close = on;

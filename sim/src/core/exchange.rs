@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use super::faults::{Faults, OrderFault, RestFault};
 use super::gate::{Charge, Gate, Refusal};
 use super::http::{Delivery, Reply, Request, Timing};
-use super::market::Market;
+use super::market::{Market, SymbolStatus};
 use super::orders::Desk;
 use super::protocol::{Cost, Protocol, Write};
 use super::push_bounded;
@@ -265,6 +265,9 @@ impl Exchange {
     }
 
     pub fn trade(&mut self, symbol: usize, now: Now) {
+        if self.market.symbols[symbol].status != SymbolStatus::Trading {
+            return;
+        }
         self.market.trade(symbol, &mut self.market_rng);
         self.traded(symbol, now);
     }

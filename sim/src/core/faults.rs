@@ -121,6 +121,7 @@ pub struct Faults {
     pub listing_size: usize,
     pub lost_acks: u32,
     pub lost_commands: u32,
+    pub empty_listings: u32,
     pub accept_then_close: bool,
     pub refuse_handshakes: bool,
     pub refuse_private: bool,

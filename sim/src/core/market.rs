@@ -32,6 +32,17 @@ impl Side {
     }
 }
 
+/// Whether a symbol trades.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolStatus {
+    /// It does.
+    Trading,
+    /// Binance's `BREAK`: its streams are silent, its tickers are zeros and its orders are refused.
+    Break,
+    /// The venue does not know it, as before a listing or after a delisting.
+    Unlisted,
+}
+
 #[derive(Clone)]
 pub struct Listing {
     pub base: String,
@@ -60,6 +71,9 @@ pub struct Print {
 pub struct Symbol {
     pub name: String,
     pub listing: Listing,
+    pub status: SymbolStatus,
+    /// On Upbit, a tick in place of the table's.
+    pub own_tick: Option<Units>,
     pub book: Book,
     /// Never empty.
     pub tape: VecDeque<Print>,
@@ -123,6 +137,8 @@ impl Market {
             market.index.insert(name.clone(), market.symbols.len());
             market.symbols.push(Symbol {
                 name,
+                status: SymbolStatus::Trading,
+                own_tick: None,
                 book: Book::default(),
                 tape: VecDeque::new(),
                 series: Vec::new(),
@@ -139,22 +155,33 @@ impl Market {
     pub fn open(&mut self, now: i64, rng: &mut impl Rng) {
         self.time = now;
         for index in 0..self.symbols.len() {
-            let symbol = &mut self.symbols[index];
-            let Listing { price, tick, lot, .. } = symbol.listing;
-            symbol.series =
-                Interval::all().map(|interval| Series::new(interval, now, (price, tick, lot))).collect();
-            symbol.tape.clear();
-            self.set_price(index, price, rng);
+            self.begin_history(index, rng);
         }
         self.reschedule();
     }
 
+    pub fn begin_history(&mut self, index: usize, rng: &mut impl Rng) {
+        let symbol = &mut self.symbols[index];
+        let Listing { price, tick, lot, .. } = symbol.listing;
+        symbol.series =
+            Interval::all().map(|interval| Series::new(interval, self.time, (price, tick, lot))).collect();
+        symbol.tape.clear();
+        self.set_price(index, price, rng);
+    }
+
+    pub fn listed(&self) -> impl Iterator<Item = &Symbol> {
+        self.symbols.iter().filter(|symbol| symbol.status != SymbolStatus::Unlisted)
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.index.get(name).copied()
+        self.index.get(name).copied().filter(|index| self.symbols[*index].status != SymbolStatus::Unlisted)
     }
 
     pub fn named(&self, name: &str) -> Result<usize, SimError> {
-        self.find(name).ok_or_else(|| SimError::unknown("symbol", name, "list it with `SimBuilder::symbols`"))
+        self.index
+            .get(name)
+            .copied()
+            .ok_or_else(|| SimError::unknown("symbol", name, "list it with `SimBuilder::symbols`"))
     }
 
     pub fn set_rate(&mut self, symbols: std::ops::Range<usize>, per_second: f64) -> Result<(), SimError> {

@@ -16,7 +16,7 @@ use crate::core::exchange::Exchange;
 use crate::core::faults::ThrottleBody;
 use crate::core::gate::{Charge, Refusal};
 use crate::core::http::{Answer, Params, Reply, Request};
-use crate::core::market::Listing;
+use crate::core::market::{Listing, Symbol};
 use crate::core::orders::{Event, Fees, Fill, Order};
 use crate::core::protocol::{Cost, Inbound, Protocol, Spec, Write};
 use crate::core::sockets::{Session, SocketId};
@@ -122,6 +122,10 @@ fn tick_size(quote: &str, price: Units) -> Units {
         Some((_, tick)) => tick * ONE,
         None => 10_i64.pow(price.max(1).ilog10().saturating_sub(2)),
     }
+}
+
+fn tick_of(symbol: &Symbol, price: Units) -> Units {
+    symbol.own_tick.unwrap_or_else(|| tick_size(&symbol.listing.quote, price))
 }
 
 impl Protocol for Upbit {

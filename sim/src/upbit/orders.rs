@@ -4,7 +4,7 @@ use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
 use super::payloads::{KST, clock};
-use super::{SPEC, Upbit, error, invalid, number, parse_time, tick_size};
+use super::{SPEC, Upbit, error, invalid, number, parse_time, tick_of};
 use crate::core::accounts::Balance;
 use crate::core::candles::DAY;
 use crate::core::exchange::Exchange;
@@ -192,7 +192,7 @@ fn terms(exchange: &Exchange, account: usize, params: &Params) -> Result<Terms, 
         _ => return refuse("invalid_time_in_force", "time_in_force does not fit ord_type."),
     }
     let symbol = &exchange.market.symbols[index];
-    let on_tick = |price: Units| price % tick_size(&symbol.listing.quote, price) == 0;
+    let on_tick = |price: Units| price % tick_of(symbol, price) == 0;
     let total =
         funds.unwrap_or(price.unwrap_or(decimal(symbol.book.best(Side::Buy).0)) * size.unwrap_or_default());
     if price.is_some_and(|price| !units(price).is_some_and(on_tick)) {

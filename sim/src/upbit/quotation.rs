@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::payloads::{self, KST, clock, figure, rate};
-use super::{error, parse_time, tick_size};
+use super::{error, parse_time, tick_of};
 use crate::core::candles::{Candle, DAY, Interval};
 use crate::core::exchange::Exchange;
 use crate::core::http::{Answer, Params, Reply};
@@ -36,14 +36,14 @@ pub fn answer(exchange: &Exchange, name: &str, params: &Params) -> Answer {
     let listed =
         || required("markets")?.split(',').map(|code| find(code.trim())).collect::<Result<Vec<_>, _>>();
     let rows: Vec<String> = match name {
-        "market/all" => market.symbols.iter().map(|symbol| describe(symbol, params).to_string()).collect(),
+        "market/all" => market.listed().map(|symbol| describe(symbol, params).to_string()).collect(),
         "orderbook/instruments" => listed()?.into_iter().map(instrument).collect(),
         _ if exchange.replay.is_some() => Vec::new(),
         "ticker" => listed()?.into_iter().map(ticker).collect(),
         "ticker/all" => {
             let quotes = required("quote_currencies")?;
             let wanted = |symbol: &&Symbol| quotes.split(',').any(|quote| quote == symbol.listing.quote);
-            market.symbols.iter().filter(wanted).map(ticker).collect()
+            market.listed().filter(wanted).map(ticker).collect()
         }
         "orderbook" => {
             let depth = number(params, "count")?.unwrap_or(30) as usize;
@@ -78,7 +78,7 @@ fn describe(symbol: &Symbol, params: &Params) -> Value {
 
 fn instrument(symbol: &Symbol) -> String {
     let quote = &symbol.listing.quote;
-    let tick = decimal(tick_size(quote, symbol.last().price)).normalize();
+    let tick = decimal(tick_of(symbol, symbol.last().price)).normalize();
     start(symbol)
         .text("quote_currency", quote)
         .text("tick_size", tick)

@@ -144,8 +144,9 @@ fn list(exchange: &mut Exchange, id: SocketId, ticket: &str) {
     else {
         return;
     };
+    let is_early = take_turn(&mut exchange.faults.empty_listings);
     let mut kinds: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for topic in &socket.topics {
+    for topic in socket.topics.iter().filter(|_| !is_early) {
         let mut parts = topic.splitn(2, ':');
         kinds.entry(parts.next().unwrap_or_default()).or_default().extend(parts);
     }
