@@ -138,7 +138,7 @@ pub enum NotSent {
     Stopped,
 }
 
-/// Why a subscription has failed for good.
+/// Why a subscription has failed for good, or is stale although its socket may be well.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum FeedError {
@@ -152,6 +152,19 @@ pub enum FeedError {
         /// One that the venue does list.
         example: &'static str,
     },
+    /// The venue has halted or delisted the symbol. The subscription stays, and is `stale` until it trades again.
+    #[error("{symbol} is not trading on {venue}: its status is {status:?}")]
+    NotTrading {
+        /// The venue's name in the settings.
+        venue: &'static str,
+        /// The symbol.
+        symbol: &'static str,
+        /// The venue's word, such as `BREAK`, or else `delisted`.
+        status: String,
+    },
+    /// A side of the book is empty, or a ticker has no trade to show. The subscription is `stale` meanwhile.
+    #[error("there is no price: a side of the book is empty, or nothing has traded")]
+    NoPrice,
     /// The venue does not stream the channel.
     #[error("{venue} does not stream {channel}; its page in docs/ lists what it does")]
     Unsupported {

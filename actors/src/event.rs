@@ -77,7 +77,7 @@ pub struct Trade {
     pub source: Source,
 }
 
-/// The best bid and ask. An empty side has a price and size of zero.
+/// The best bid and ask. While a side is empty no quote comes, and the subscription is `stale`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quote {
     /// The venue's name in the settings.
@@ -204,7 +204,7 @@ pub struct FeedChange {
     pub symbol: &'static str,
     /// The new state.
     pub state: FeedState,
-    /// Why it failed, if it did.
+    /// Why it has failed, or why it is stale if the market itself is the cause.
     pub error: Option<FeedError>,
 }
 

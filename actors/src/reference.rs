@@ -1,5 +1,8 @@
 //! Keeps up with what a venue says of itself: its clock, its limits and its instruments.
 
+mod lookups;
+mod order_check;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,7 +14,7 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use crate::backoff::doubling;
-use crate::error::{CallError, FeedError, NotSent};
+use crate::error::CallError;
 use crate::limit::Lane;
 use crate::orders::Instrument;
 use crate::pipeline::Rest;
@@ -21,7 +24,7 @@ use crate::time::{Time, VenueClock};
 
 const CLOCK_EVERY: Duration = Duration::from_secs(300);
 const CATALOG_EVERY: Duration = Duration::from_secs(3600);
-/// An unknown symbol may be newly listed, so a catalog older than this is fetched again first.
+/// A catalog, or a failure to get one, that is younger than this serves whoever needs the first.
 const CATALOG_FRESH: Duration = Duration::from_secs(5);
 
 type Listing = Rc<BTreeMap<&'static str, Instrument>>;
@@ -31,6 +34,10 @@ pub(crate) struct Directory {
     listing: RefCell<Option<Listing>>,
     /// When the catalog was last asked for, and how that went. Holding it is the turn to ask.
     last_fetch: Mutex<Option<(Time, Result<Listing, CallError>)>>,
+    /// The last question about symbols that were missing or halted. Holding it is the turn to ask.
+    last_lookup: Mutex<Option<lookups::Lookup>>,
+    /// The rules that the venue last confirmed in place of built-in ones, and until when they are used.
+    confirmed: RefCell<BTreeMap<&'static str, (Instrument, Time)>>,
 }
 
 impl Directory {
@@ -40,38 +47,13 @@ impl Directory {
         // Until the venue's clock and limits are known, only cancels go.
         rest.pipeline.ledger.limiter.borrow_mut().discovering =
             rest.pipeline.setup.venue.time_request().is_some();
-        Directory { rest, listing: RefCell::default(), last_fetch: Mutex::default() }
-    }
-
-    /// `Ok(Err)` if the venue surely has no such symbol, and `Err` if it could not be asked.
-    pub async fn find(&self, symbol: &'static str) -> Result<Result<Instrument, FeedError>, CallError> {
-        let venue = &self.rest.pipeline.setup.venue;
-        if venue.catalog_request().is_none() {
-            let unknown = |example| FeedError::UnknownSymbol { venue: self.rest.venue(), symbol, example };
-            return Ok(venue.instrument(symbol).map_err(unknown));
+        Directory {
+            rest,
+            listing: RefCell::default(),
+            last_fetch: Mutex::default(),
+            last_lookup: Mutex::default(),
+            confirmed: RefCell::default(),
         }
-        if let Some(instrument) = self.listing.borrow().as_ref().and_then(|listing| listing.get(symbol)) {
-            return Ok(Ok(instrument.clone()));
-        }
-        let listing = self.fetch(CATALOG_FRESH).await?;
-        Ok(listing.get(symbol).cloned().ok_or_else(|| {
-            let letters =
-                |name: &str| name.bytes().filter(u8::is_ascii_alphanumeric).map(u32::from).sum::<u32>();
-            let alike = listing
-                .keys()
-                .find(|name| letters(name) == letters(symbol) && name.len().abs_diff(symbol.len()) < 2);
-            let example =
-                alike.or_else(|| listing.keys().find(|name| name.contains("BTC"))).or(listing.keys().next());
-            FeedError::UnknownSymbol {
-                venue: self.rest.venue(),
-                symbol,
-                example: example.copied().unwrap_or(""),
-            }
-        }))
-    }
-
-    pub async fn instrument(&self, symbol: &'static str) -> Result<Instrument, CallError> {
-        self.find(symbol).await?.map_err(|unknown| NotSent::Invalid(unknown.to_string()).into())
     }
 
     pub async fn fetch(&self, unless_within: Duration) -> Result<Listing, CallError> {

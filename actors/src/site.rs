@@ -138,6 +138,7 @@ impl Site {
             troubled_at: Default::default(),
             tokens: Default::default(),
             trunks: Default::default(),
+            proven_keys: Default::default(),
             parties: Default::default(),
             writes: Default::default(),
             reporter: reporter.clone(),

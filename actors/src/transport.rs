@@ -166,15 +166,18 @@ impl Transport {
         headers: Vec<(&'static str, String)>,
     ) -> Result<(BoxedSocket, BytesMut), Failure> {
         let request = headers
-            .into_iter()
-            .fold(self.dialer.ws(url), |request, (name, value)| request.header(name, value));
+            .iter()
+            .fold(self.dialer.ws(url), |request, (name, value)| request.header(*name, value.as_str()));
         let dial = async {
             match request.connect().await {
                 Ok((_, framed)) => {
                     let parts = framed.into_parts();
                     Ok((parts.io, parts.read_buf))
                 }
-                Err(WsClientError::SendRequest(error)) => Err(failure(error)),
+                Err(WsClientError::SendRequest(error)) => Err(match failure(error) {
+                    Failure::Refused(refusal) => Failure::Refused(without_echo(refusal, &headers)),
+                    failure => failure,
+                }),
                 Err(error) => Err(Failure::MaybeSent(error.to_string())),
             }
         };
@@ -217,6 +220,14 @@ async fn open(
     Ok(connection)
 }
 
+/// Blanks out the handshake's tokens, should its refusal quote them.
+fn without_echo(mut refusal: Response, headers: &[(&'static str, String)]) -> Response {
+    let tokens = headers.iter().filter_map(|(_, value)| value.split_whitespace().next_back());
+    let text = String::from_utf8_lossy(&refusal.body).into_owned();
+    refusal.body = tokens.fold(text, |text, token| text.replace(token, "[hidden]")).into();
+    refusal
+}
+
 fn failure(error: SendRequestError) -> Failure {
     match error {
         // awc reports this after a server has read a whole request and closed.
@@ -249,7 +260,7 @@ impl Resolve for Lookup {
 #[error("the handshake was refused")]
 struct RefusedUpgrade(Response);
 
-/// awc keeps only the status of a refused upgrade, and the wait is in its headers or its body.
+/// awc keeps only the status of a refused upgrade, and the reason and the wait are in its headers or its body.
 struct KeepRefusal;
 
 impl<S> Transform<S, ConnectRequest> for KeepRefusal
@@ -263,9 +274,7 @@ where
             match response {
                 ConnectResponse::Tunnel(head, rest) if head.status != StatusCode::SWITCHING_PROTOCOLS => {
                     let (status, mut body) = (head.status.as_u16(), Bytes::new());
-                    if SLOW_DOWN.contains(&status)
-                        && !matches!(rest.codec_ref().message_type(), MessageType::None)
-                    {
+                    if !matches!(rest.codec_ref().message_type(), MessageType::None) {
                         let chunks = rest.into_map_codec(ClientCodec::into_payload_codec);
                         let chunks = chunks.scan((), |_, chunk| std::future::ready(chunk.transpose()));
                         body = Bodies::default().glance(&head.headers, chunks).await;

@@ -248,12 +248,19 @@ pub trait MarketData {
             min_size: zero,
             max_size: None,
             min_value: zero,
+            halted: None,
         })
     }
 
     /// Reads that call's reply. It may be large, so this runs off the sockets' thread.
     fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError> {
         Ok(Catalog::default())
+    }
+
+    /// A smaller call that lists only these instruments, whose reply is read like the catalog's. The venue may
+    /// refuse it with 400 or 404 if it lacks one of them.
+    fn instruments_request(&self, symbols: &[&'static str]) -> Option<Request> {
+        None
     }
 
     /// The call that tells the venue's time. A venue that has one also announces its limits in the catalog.
@@ -368,6 +375,18 @@ pub trait Trading {
     /// Says what is wrong with an order, if that can be known without asking the venue.
     fn check_order(&self, instrument: &Instrument, order: &NewOrder) -> Result<(), NotSent> {
         instrument.check(order)
+    }
+
+    /// Called when an order is off the instrument's ticks or under its least value. Where those figures are built
+    /// in, returns the instrument without the ones that the venue does not confirm for this order.
+    /// After an error the order is sent, for the venue to judge.
+    async fn confirm_rules(
+        &self,
+        rest: &Rest,
+        instrument: &Instrument,
+        order: &NewOrder,
+    ) -> Result<Instrument, CallError> {
+        Ok(instrument.clone())
     }
 
     /// The call that places an order.

@@ -1,5 +1,6 @@
 //! `moorline watch`.
 
+use std::collections::HashSet;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokio::sync::oneshot;
 use super::output::Lines;
 use super::{Failure, Outcome, SettingsFile};
 use crate::signals::Signals;
-use crate::{Channel, Event, Events};
+use crate::{Channel, Event, Events, FeedState};
 
 const LAST_LINES_WITHIN: Duration = Duration::from_secs(1);
 
@@ -56,18 +57,24 @@ impl Watch {
     }
 }
 
-/// Prints until the runtime stops, the feed fails or the output is closed.
+/// Prints until the runtime stops, every feed has failed or the output is closed.
 fn print(mut events: Events, mut lines: Lines) -> Outcome {
     let waiter = tokio::runtime::Builder::new_current_thread().build()?;
+    let mut working = HashSet::new();
     while let Some(first) = waiter.block_on(events.recv()) {
         let mut next = Some(first);
         while let Some(event) = next {
             lines.event(&event);
-            if let Event::Feed(change) = &event
-                && let Some(error) = &change.error
-            {
-                lines.flush()?;
-                return Err(error.clone().into());
+            if let Event::Feed(change) = &event {
+                if change.state != FeedState::Failed {
+                    working.insert(change.symbol);
+                } else if let Some(error) = &change.error {
+                    working.remove(change.symbol);
+                    if working.is_empty() {
+                        lines.flush()?;
+                        return Err(error.clone().into());
+                    }
+                }
             }
             next = if lines.is_full() { None } else { events.try_recv() };
         }

@@ -2,7 +2,7 @@
 //!
 //! While a socket is open, the driver calls [`Link::poll`] after any input and at [`Link::wake_at`].
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::backoff::doubling;
@@ -22,6 +22,7 @@ const JITTER_ROOM: Duration = Duration::from_millis(300);
 /// A key that is in use stays so for tens of seconds or for hours, and dialling it only makes that longer.
 const KEY_IN_USE_WAIT: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(900));
 const ASK_DECLINED_AGAIN: Duration = Duration::from_secs(60);
+const ASK_UNCONFIRMED_AGAIN: Duration = Duration::from_millis(500);
 
 /// Why a socket ended.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -83,6 +84,8 @@ struct Socket {
     /// Whether a poll has changed what is confirmed or declined.
     changed: bool,
     unacknowledged: VecDeque<(u64, Time, Command)>,
+    /// By the id of an unacknowledged command: when to ask about it again, and with which text.
+    follow_ups: BTreeMap<u64, (Time, String)>,
     /// When each message that still counts against a limit was sent.
     sent: VecDeque<Time>,
     wake_at: Time,
@@ -162,7 +165,15 @@ impl Link {
         self.handle_answer(id, true, now);
     }
 
+    /// The command's deadline stays as it is.
+    pub fn handle_not_yet(&mut self, id: u64, question: String, now: Time) {
+        if self.socket.unacknowledged.iter().any(|(awaited, ..)| *awaited == id) {
+            self.socket.follow_ups.entry(id).or_insert((now + ASK_UNCONFIRMED_AGAIN, question));
+        }
+    }
+
     pub fn handle_answer(&mut self, id: u64, accepted: bool, now: Time) {
+        self.socket.follow_ups.remove(&id);
         let waiting = &mut self.socket.unacknowledged;
         let index = waiting.iter().position(|(awaited, ..)| *awaited == id);
         if let Some((_, _, mut command)) = index.and_then(|index| waiting.remove(index)) {
@@ -241,6 +252,15 @@ impl Link {
         }
         if self.socket.reply.is_some() && (!counted || self.take_room(1, 0, now)) {
             out.extend(self.socket.reply.take().map(Outgoing::Text));
+        }
+        while let Some((_, &(due, _))) = self.socket.follow_ups.first_key_value() {
+            if now < due {
+                self.socket.wake_at = self.socket.wake_at.min(due);
+            }
+            if now < due || !self.take_room(1, 1, now) {
+                break;
+            }
+            out.extend(self.socket.follow_ups.pop_first().map(|(_, (_, question))| Outgoing::Text(question)));
         }
         let socket = &mut self.socket;
         if socket.unacknowledged.is_empty() && socket.ask_again_at.take_if(|due| *due <= now).is_some() {

@@ -1,6 +1,7 @@
 //! The actor that owns one WebSocket at a time, and hands on one decoded batch per read.
 
 mod frames;
+mod key_refusals;
 pub(crate) mod link;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -25,10 +26,10 @@ use tokio::time::{Instant, sleep, timeout};
 use self::frames::{Frame, Frames};
 use self::link::{Disconnect, Link, Outgoing};
 pub(crate) use self::trunk::{Carrier, Trunks};
-use crate::error::{CallError, NotSent, readable};
+use crate::error::{CallError, DecodeError, NotSent, readable};
 use crate::pipeline::Rest;
 use crate::request::{Response, excerpt};
-use crate::supervisor::{Supervisor, attach};
+use crate::supervisor::{Supervisor, attach, catching};
 use crate::telemetry::{Note, Reporter};
 use crate::time::Time;
 use crate::topic::Topic;
@@ -86,6 +87,8 @@ pub(crate) struct Line {
     /// Why its last socket ended, its last dial failed, or a topic was last declined.
     last_problem: RefCell<Option<String>>,
     refused: Cell<bool>,
+    /// How often in a row a key that has worked was refused.
+    key_refusals: Cell<u32>,
     /// From a failure until a socket opens: the failures in a row, and when the next dial may go.
     backoff: Cell<Option<(u32, Time)>>,
     last_heartbeat: Cell<Option<Timestamp>>,
@@ -106,6 +109,7 @@ impl Dialer {
             told_declined: RefCell::default(),
             last_problem: RefCell::default(),
             refused: Cell::new(false),
+            key_refusals: Cell::new(0),
             backoff: Cell::new(None),
             last_heartbeat: Cell::new(None),
             last_data: Cell::new(None),
@@ -206,6 +210,8 @@ impl Line {
         while !self.refused.get() {
             let ended = self.dial_and_converse(slot).await;
             let usual = self.link.borrow_mut().handle_down(ended.as_ref().ok(), self.now(), rand::random());
+            let refused_wait = self.wait_after_key_refusal(&ended, usual);
+            let usual = refused_wait.unwrap_or(usual);
             let hours = self.link.borrow().hours();
             let time = self.dialer.rest.venue_time();
             let wait = hours.redial_wait(usual, self.link.borrow().failures, time);
@@ -220,6 +226,7 @@ impl Line {
             let mut news = Happening::Down;
             match ended {
                 Err(CallError::NotSent(NotSent::Stopped)) => return,
+                _ if refused_wait.is_some() => {}
                 Ok(Disconnect::BadCredential(cause)) => news = Happening::Refused(cause),
                 Err(CallError::BadCredential(refusal)) => news = Happening::Refused(refusal.to_string()),
                 Err(CallError::NotSent(NotSent::Forbidden(cause))) => news = Happening::Refused(cause),
@@ -287,6 +294,9 @@ impl Line {
     async fn tell_answers(&self, reason: &str) {
         let (confirmed, declined) =
             (self.link.borrow().confirmed().clone(), self.link.borrow().declined().clone());
+        if !confirmed.is_empty() {
+            self.note_key_accepted();
+        }
         self.tell(Happening::Confirmed(confirmed)).await;
         let told = self.told_declined.replace(declined.clone());
         if let Some(Topic { channel, symbol }) = declined.difference(&told).next() {
@@ -369,7 +379,8 @@ impl Line {
         let (mut breaks, mut garbled, mut first_problem) = (Vec::new(), 0, None);
         let used = frames.cut(input, |frame| match frame {
             Frame::Message(message) => {
-                if let Err(problem) = protocol.decode(message, decoded) {
+                let result = catching(|| protocol.decode(message, decoded));
+                if let Err(problem) = result.unwrap_or_else(|panic| Err(DecodeError(panic.into()))) {
                     garbled += 1;
                     first_problem.get_or_insert(problem);
                     breaks.push(decoded.items.len());
@@ -391,6 +402,9 @@ impl Line {
                 Signal::Declined(id, reason) => {
                     self.link.borrow_mut().handle_answer(id, false, self.now());
                     self.tell_answers(&excerpt(&reason)).await;
+                }
+                Signal::NotYet(id, question) => {
+                    self.link.borrow_mut().handle_not_yet(id, question, self.now())
                 }
                 Signal::Reply(reply) => {
                     self.link.borrow_mut().handle_heartbeat(reply);

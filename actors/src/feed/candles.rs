@@ -11,6 +11,8 @@ use crate::topic::Interval;
 
 /// How long after a period's end its last update may still be on its way.
 const GRACE: Duration = Duration::from_secs(2);
+/// A candle that begins further ahead of the venue's clock than this has an absurd time.
+const MOST_AHEAD: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub(super) struct Candles {
@@ -158,6 +160,16 @@ impl Candles {
             out.push(gap);
             (self.next, self.forming) = (Some(start), None);
             self.release(out);
+        }
+    }
+
+    /// Forgets candles from the future, behind which every real one would look late.
+    pub fn discard_absurd(&mut self, now: Timestamp, gap: &Event, out: &mut Vec<Event>) {
+        let latest = self.interval.end(self.interval.floor(now.checked_add(MOST_AHEAD).unwrap_or(now)));
+        self.held.retain(|start, _| *start <= latest);
+        if self.next > Some(latest) {
+            *self = Candles::new(self.interval, self.says_closed, now);
+            out.push(gap.clone());
         }
     }
 

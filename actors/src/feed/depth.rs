@@ -4,13 +4,30 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use rust_decimal::Decimal;
 
-use crate::book::{Book, BookDiff, Levels, Scratch};
+use crate::book::{Book, BookDiff, Level, Levels, Scratch};
 use crate::event::Event;
 
 /// While a snapshot is awaited, only this many differences are kept, the newest.
 const MOST_HELD: usize = 2000;
+/// Two sockets may stamp the same updates this far apart.
+const STAMP_SLACK: SignedDuration = SignedDuration::from_secs(1);
+
+fn bytes(diff: &BookDiff) -> usize {
+    size_of::<BookDiff>() + (diff.bids.len() + diff.asks.len()) * size_of::<Level>()
+}
+
+/// How many of the newest differences fit in `room` bytes. The very newest is always kept.
+fn fitting<'a>(newest_first: impl Iterator<Item = &'a BookDiff>, room: usize) -> usize {
+    let mut total = 0;
+    let fits = |diff: &&BookDiff| {
+        total += bytes(diff);
+        total <= room
+    };
+    newest_first.take_while(fits).count().max(1)
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Depth {
@@ -73,13 +90,38 @@ impl Depth {
 
     #[inline]
     pub fn streamed(&mut self, diff: &BookDiff, out: &mut Vec<Event>) {
-        if !self.apply(diff, out) {
+        if self.book.as_ref().is_some_and(|book| ids_went_back(book, diff)) {
+            *self = Depth::default();
+        }
+        if self.apply(diff, out) {
+            if !self.held.is_empty() {
+                // The book has moved on past these, so their ids were wrong.
+                self.held.retain(|_, held| held.time >= diff.time);
+            }
+        } else {
             self.held.insert(diff.first, diff.clone());
             if self.held.len() > MOST_HELD {
                 self.held.pop_first();
             }
         }
         self.release(out);
+    }
+
+    /// Drops the oldest differences that are kept for a snapshot, until they fit in `room` bytes.
+    pub fn trim(&mut self, room: usize) {
+        let kept = fitting(self.held.values().rev(), room / (1 + usize::from(self.awaits_deeper())));
+        while self.held.len() > kept {
+            self.held.pop_first();
+        }
+        if let Some(applied) = &mut self.applied {
+            let kept = fitting(applied.iter().rev(), room / 2);
+            applied.drain(..applied.len().saturating_sub(kept));
+        }
+    }
+
+    #[cfg(test)]
+    pub fn held_bytes(&self) -> usize {
+        self.held.values().chain(self.applied.iter().flatten()).map(bytes).sum()
     }
 
     /// False if updates are missing between the book and this difference.
@@ -127,4 +169,10 @@ impl Depth {
             out.truncate(start);
         }
     }
+}
+
+/// Whether a difference is newer than the book although its ids are not: they have restarted, or the book's is absurd.
+#[inline]
+fn ids_went_back(book: &Book, diff: &BookDiff) -> bool {
+    diff.last <= book.sequence && book.time.is_some_and(|time| diff.time.duration_since(time) > STAMP_SLACK)
 }

@@ -1,19 +1,20 @@
 //! The REST calls behind a feed's jobs, each in its lane and within its share of the quota.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::rules::{Fetched, Job};
+use super::jobs::{Fetched, Job};
 use super::stream::FILL_WITHIN;
-use crate::error::{CallError, Refusal};
+use crate::error::{CallError, FeedError, NotSent, Refusal};
 use crate::event::{Candle, Event};
 use crate::limit::{Caller, Lane};
 use crate::pipeline::Rest;
 use crate::reference::Directory;
+use crate::task::guarded;
 use crate::telemetry::Note;
 use crate::topic::{Channel, Interval, Topic};
 
@@ -35,6 +36,10 @@ pub(super) struct Fetcher {
     directory: Rc<Directory>,
     /// Symbols that were subscribed to and have since left the venue's list.
     delisted: RefCell<BTreeSet<&'static str>>,
+    /// Symbols that have been logged as not trading.
+    halted: RefCell<BTreeSet<&'static str>>,
+    /// For each kind of job that is failing: the venue's code in the refusal that was logged, if it gave one.
+    failing: RefCell<BTreeMap<&'static str, Option<String>>>,
 }
 
 impl Fetcher {
@@ -43,7 +48,15 @@ impl Fetcher {
         let checks = rest.in_lane(Lane::Read, POLL_DEADLINE).paced(CHECK_SHARE);
         let mut fallback = rest.in_lane(Lane::Background, POLL_DEADLINE).paced(FALLBACK_SHARE);
         fallback.caller = Caller::equal("(fallback)");
-        Fetcher { rest, checks, fallback, directory, delisted: RefCell::default() }
+        Fetcher {
+            rest,
+            checks,
+            fallback,
+            directory,
+            delisted: RefCell::default(),
+            halted: RefCell::default(),
+            failing: RefCell::default(),
+        }
     }
 
     /// A venue refuses a whole batch for one symbol that it has delisted, so such symbols are left out.
@@ -68,26 +81,73 @@ impl Fetcher {
         polled
     }
 
-    pub async fn run(&self, job: &Job) -> Result<Fetched, CallError> {
+    /// Runs a job. `None` if it failed or panicked.
+    pub async fn attempt(&self, job: &Job) -> Option<Fetched> {
+        let what = job.name();
+        let result = guarded(what, self.run(job)).await.ok()?;
+        match &result {
+            Ok(_) => drop(self.failing.borrow_mut().remove(what)),
+            Err(error) => self.log_failure(what, error),
+        }
+        result.ok()
+    }
+
+    /// Logs a reason once for as long as it lasts. Throttles and exhausted retries have lines of their own.
+    fn log_failure(&self, what: &'static str, error: &CallError) {
+        let code = match error {
+            CallError::Rejected(refusal) | CallError::BadCredential(refusal) => Some(refusal.code.clone()),
+            CallError::Throttled { .. }
+            | CallError::RetriesExhausted { .. }
+            | CallError::NotSent(NotSent::Deadline { .. } | NotSent::Stopped | NotSent::Unsupported(_)) => {
+                return;
+            }
+            _ => None,
+        };
+        if self.failing.borrow_mut().insert(what, code.clone()) != Some(code) {
+            tracing::warn!(event = "fetch_failed", venue = self.rest.venue(), what, %error, "will ask again, more slowly");
+        }
+    }
+
+    /// Why the symbol does not trade, as last listed.
+    fn halt(&self, symbol: &'static str) -> Option<FeedError> {
+        let halt = self.directory.halt(symbol);
+        match &halt {
+            Some(error) if self.halted.borrow_mut().insert(symbol) => {
+                tracing::warn!(event = "not_trading", venue = self.rest.venue(), symbol, %error, "its feeds are stale");
+            }
+            Some(_) => {}
+            None => {
+                self.halted.borrow_mut().remove(symbol);
+                self.delisted.borrow_mut().remove(symbol);
+            }
+        }
+        halt
+    }
+
+    /// Why a new subscription fails, or begins stale.
+    fn objection(&self, topic: Topic) -> Option<FeedError> {
+        let Err(error) = self.directory.find(topic.symbol) else { return self.halt(topic.symbol) };
+        let venue = self.rest.venue();
+        tracing::error!(event = "feed_failed", venue, %error, "cannot subscribe");
+        self.rest.pipeline.reporter.send(Note::FeedFailed { venue, topic, error: error.to_string() });
+        Some(error)
+    }
+
+    async fn run(&self, job: &Job) -> Result<Fetched, CallError> {
         let venue = &self.rest.pipeline.setup.venue;
         Ok(match *job {
             Job::Listed(ref topics) => {
-                let mut unlisted = Vec::new();
                 // A raw subscription is named in the venue's own words, not by a symbol.
-                for topic in topics.iter().filter(|topic| topic.channel != Channel::Raw) {
-                    self.delisted.borrow_mut().remove(topic.symbol);
-                    if let Err(error) = self.directory.find(topic.symbol).await? {
-                        tracing::error!(event = "feed_failed", venue = self.rest.venue(), %error, "cannot subscribe");
-                        let note = Note::FeedFailed {
-                            venue: self.rest.venue(),
-                            topic: *topic,
-                            error: error.to_string(),
-                        };
-                        self.rest.pipeline.reporter.send(note);
-                        unlisted.push((*topic, error));
-                    }
-                }
-                Fetched::Unlisted(unlisted)
+                let topics = topics.iter().filter(|topic| topic.channel != Channel::Raw);
+                self.directory.look_for(&symbols_of(topics.clone())).await?;
+                Fetched::Objections(
+                    topics.filter_map(|topic| Some((*topic, self.objection(*topic)?))).collect(),
+                )
+            }
+            Job::Statuses(ref topics) => {
+                self.directory.refresh(&self.rest, &symbols_of(topics.iter())).await?;
+                let halts = topics.iter().filter_map(|topic| Some((*topic, self.halt(topic.symbol)?)));
+                Fetched::Objections(halts.collect())
             }
             Job::Poll { channel, ref topics, fallback, .. } => {
                 let rest = if fallback { &self.fallback } else { &self.checks };
@@ -119,6 +179,10 @@ impl Fetcher {
     }
 }
 
+fn symbols_of<'a>(topics: impl Iterator<Item = &'a Topic>) -> Vec<&'static str> {
+    BTreeSet::from_iter(topics.map(|topic| topic.symbol)).into_iter().collect()
+}
+
 /// The newest `most` candles that begin from `start` and before `end`, oldest first.
 pub(crate) async fn candles(
     rest: &Rest,
@@ -138,9 +202,10 @@ pub(crate) async fn candles(
         let Some(oldest) = page.first().map(|candle| candle.start).filter(|oldest| *oldest < end) else {
             break;
         };
-        newest_first.extend(
-            page.into_iter().rev().filter(|candle| candle.start < end && Some(candle.start) >= start),
-        );
+        let is_wanted = |candle: &Candle| candle.start < end && Some(candle.start) >= start;
+        // A period before a symbol's first trade may come with zeros.
+        newest_first
+            .extend(page.into_iter().rev().filter(|candle| is_wanted(candle) && !candle.close.is_zero()));
         end = oldest;
     }
     newest_first.truncate(most);

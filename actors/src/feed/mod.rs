@@ -3,9 +3,11 @@
 mod candles;
 mod depth;
 mod fetch;
+mod jobs;
 mod outbox;
 pub(crate) mod pool;
 mod rules;
+mod statuses;
 mod stream;
 mod tape;
 #[cfg(test)]
@@ -26,9 +28,10 @@ use rand::rngs::SmallRng;
 
 use self::fetch::Fetcher;
 pub(crate) use self::fetch::candles as fetch_candles;
+use self::jobs::{Fetched, Job};
 use self::pool::Steer;
 pub(crate) use self::rules::FeedRules;
-use self::rules::{Fetched, Job, Now};
+use self::rules::Now;
 use crate::connection::{Carrier, Dialer, News};
 use crate::event::FeedState;
 use crate::inbox::Inbox;
@@ -89,6 +92,7 @@ impl Feed {
             SmallRng::from_os_rng(),
         );
         rules.needs_key = dialer.rest.key.is_some();
+        rules.has_catalog = setup.venue.catalog_request().is_some();
         let fetcher = Rc::new(Fetcher::new(dialer.rest.clone(), directory));
         Feed {
             rules: Arc::new(Mutex::new(rules)),
@@ -124,12 +128,9 @@ impl Feed {
             self.steer(steering, ctx);
             let life = self.life;
             for job in jobs {
-                let (fetcher, feed, venue) = (self.fetcher.clone(), ctx.address(), self.dialer.rest.venue());
+                let (fetcher, feed) = (self.fetcher.clone(), ctx.address());
                 actix_rt::spawn(async move {
-                    let result = fetcher.run(&job).await;
-                    let fetched = result
-                        .inspect_err(|error| tracing::debug!(event = "fetch_failed", venue, %error))
-                        .ok();
+                    let fetched = fetcher.attempt(&job).await;
                     feed.do_send(Done(job, fetched, life));
                 });
             }

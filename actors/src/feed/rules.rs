@@ -10,21 +10,27 @@ use foldhash::fast::FixedState;
 use jiff::Timestamp;
 use rand::rngs::SmallRng;
 
+use super::jobs::{Fetched, Job};
 use super::outbox::Outbox;
 use super::pool::{Pool, Steer};
+use super::statuses::Statuses;
 use super::stream::{Stream, WarmUp};
-use crate::book::Book;
+use crate::backoff::doubling;
 use crate::connection::Happening;
 use crate::error::FeedError;
-use crate::event::{Candle, Event, FeedState, Latest, Trade};
+use crate::event::{Candle, Event, FeedState, Latest};
 use crate::profile::StreamProfile;
 use crate::telemetry::FeedSample;
 use crate::time::Time;
-use crate::topic::{Channel, Interval, Topic};
-use crate::venue::{Cursor, Item};
+use crate::topic::{Channel, Topic};
+use crate::venue::Item;
 
-/// While the venue's list of symbols cannot be had, it is asked for again this often.
-const RECHECK_SYMBOLS: Duration = Duration::from_secs(10);
+/// While the venue's list of symbols cannot be had, it is asked for again after these waits, doubling.
+const RECHECK_SYMBOLS: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(120));
+
+/// The differences that all of a venue's books may hold for their snapshots, and how often that is enforced.
+pub(super) const MOST_HELD_BYTES: usize = 32 << 20;
+const TRIM_EVERY: Duration = Duration::from_millis(250);
 
 /// While every stream is calm they are looked over this often, or fifty times within `stale_after`.
 const LONGEST_REST: Duration = Duration::from_millis(500);
@@ -34,55 +40,6 @@ const LONGEST_REST: Duration = Duration::from_millis(500);
 pub(crate) struct Now {
     pub time: Time,
     pub venue: Timestamp,
-}
-
-/// Something to ask of REST.
-#[derive(Debug, Clone)]
-pub(crate) enum Job {
-    Listed(Vec<Topic>),
-    /// The present values of `channel`, for these topics' sake. As a `fallback` it stands in for them.
-    Poll {
-        channel: Channel,
-        topics: Vec<Topic>,
-        fallback: bool,
-        asked: Time,
-    },
-    Trades {
-        symbol: &'static str,
-        cursor: Cursor,
-        background: bool,
-    },
-    Candles {
-        symbol: &'static str,
-        interval: Interval,
-        start: Timestamp,
-        end: Timestamp,
-    },
-    History {
-        symbol: &'static str,
-        interval: Interval,
-        end: Timestamp,
-        count: usize,
-        subscriber: usize,
-    },
-    Snapshot {
-        symbol: &'static str,
-    },
-}
-
-/// What a job found.
-#[derive(Debug)]
-pub(crate) enum Fetched {
-    Unlisted(Vec<(Topic, FeedError)>),
-    Polled(Vec<Event>),
-    Trades(Vec<Trade>),
-    TooMany,
-    /// `whole` is false if older ones were left out.
-    Candles {
-        candles: Vec<Candle>,
-        whole: bool,
-    },
-    Snapshot(Book),
 }
 
 type PollBatch = Box<dyn Fn(Channel) -> usize + Send>;
@@ -97,6 +54,9 @@ pub(crate) struct FeedRules {
     applicants: Vec<(usize, Topic, usize)>,
     /// Topics that were let in while the list of symbols could not be had, and when to try again.
     unchecked: (Vec<Topic>, Time),
+    failed_lookups: u32,
+    statuses: Statuses,
+    trim_at: Time,
     /// Whether a lookup of symbols, a staleness check and a fallback call are out. Each goes one at a time.
     looking_up: bool,
     checking: bool,
@@ -107,6 +67,8 @@ pub(crate) struct FeedRules {
     pub rest_until: Time,
     /// Whether the market data needs a key.
     pub needs_key: bool,
+    /// Whether the venue can be asked which symbols trade.
+    pub has_catalog: bool,
 }
 
 impl FeedRules {
@@ -125,6 +87,9 @@ impl FeedRules {
             streams: HashMap::default(),
             applicants: Vec::new(),
             unchecked: (Vec::new(), Time(0)),
+            failed_lookups: 0,
+            statuses: Statuses::default(),
+            trim_at: Time(0),
             looking_up: false,
             checking: false,
             polling: false,
@@ -133,6 +98,7 @@ impl FeedRules {
             needs_poll: false,
             rest_until: Time(0),
             needs_key: false,
+            has_catalog: false,
         }
     }
 
@@ -247,6 +213,7 @@ impl FeedRules {
     /// The actor lost a message, so nothing that it was waiting for can be counted on.
     pub fn handle_restart(&mut self, now: Time) -> Vec<Steer> {
         (self.looking_up, self.checking, self.polling) = (false, false, false);
+        self.statuses = Statuses::default();
         self.needs_poll = true;
         self.streams.values_mut().for_each(|stream| stream.handle_restart(now));
         self.pool.close_all()
@@ -257,6 +224,7 @@ impl FeedRules {
         self.needs_poll = true;
         let (channel, symbol) = match job {
             Job::Listed(topics) => return self.handle_listed(topics, fetched, now),
+            Job::Statuses(topics) => return self.handle_statuses(topics, fetched, now.time),
             Job::Poll { topics, fallback, asked, .. } => {
                 *(if fallback { &mut self.polling } else { &mut self.checking }) = false;
                 let polled = if let Some(Fetched::Polled(events)) = fetched { events } else { Vec::new() };
@@ -304,18 +272,29 @@ impl FeedRules {
         stream.subscribers.push(subscriber);
     }
 
+    fn handle_statuses(&mut self, topics: Vec<Topic>, fetched: Option<Fetched>, now: Time) {
+        self.statuses.handle_done(fetched.is_some(), self.profile.stale_after, now);
+        let Some(Fetched::Objections(halts)) = fetched else { return };
+        let mut halts: HashMap<_, _> = halts.into_iter().collect();
+        for topic in topics {
+            self.with(topic, now, |stream, _| stream.handle_status(halts.remove(&topic), Some(now)));
+        }
+    }
+
     fn handle_listed(&mut self, topics: Vec<Topic>, fetched: Option<Fetched>, now: Now) {
         self.looking_up = false;
         let mut verdicts: HashMap<Topic, Option<FeedError>> =
             topics.iter().map(|topic| (*topic, None)).collect();
         match fetched {
-            Some(Fetched::Unlisted(unlisted)) => {
-                verdicts.extend(unlisted.into_iter().map(|(topic, error)| (topic, Some(error))))
+            Some(Fetched::Objections(objections)) => {
+                self.failed_lookups = 0;
+                verdicts.extend(objections.into_iter().map(|(topic, error)| (topic, Some(error))));
             }
             // The stream may work although REST does not.
             _ => {
-                self.unchecked =
-                    (topics.iter().chain(&self.unchecked.0).copied().collect(), now.time + RECHECK_SYMBOLS)
+                self.failed_lookups = self.failed_lookups.saturating_add(1);
+                let wait = doubling(RECHECK_SYMBOLS.0, RECHECK_SYMBOLS.1, self.failed_lookups);
+                self.unchecked = (topics.iter().chain(&self.unchecked.0).copied().collect(), now.time + wait);
             }
         }
         let judged: Vec<_> =
@@ -333,7 +312,13 @@ impl FeedRules {
             self.admit(subscriber, topic, warm_up);
         }
         for topic in topics {
-            verdicts.remove(&topic).flatten().into_iter().for_each(|error| self.fail(topic, error));
+            match verdicts.remove(&topic).flatten() {
+                halt @ Some(FeedError::NotTrading { .. }) => {
+                    self.with(topic, now.time, |stream, _| stream.handle_status(halt, None));
+                }
+                Some(error) => self.fail(topic, error),
+                None => {}
+            }
         }
         self.jobs.retain(|job| match *job {
             Job::History { symbol, interval, .. } => {
@@ -383,19 +368,39 @@ impl FeedRules {
             self.looking_up = !topics.is_empty();
             self.jobs.extend(self.looking_up.then_some(Job::Listed(topics)));
         }
+        if self.has_catalog {
+            let dues = self.streams.iter().filter_map(|(topic, stream)| Some((stream.status_due()?, *topic)));
+            self.jobs.extend(self.statuses.poll(dues, now.time));
+        }
+        if self.profile.books_are_diffs && now.time >= self.trim_at {
+            self.trim_at = now.time + TRIM_EVERY;
+            self.trim_books();
+        }
         if !self.checking {
             let check = self.next_poll(false, now.time).map(|(_, job)| job);
             self.checking = check.is_some();
             self.jobs.extend(check);
         }
         if !self.polling {
-            let fetches = self.streams.values().filter_map(Stream::fallback_fetch);
+            let fetches = self.streams.values().filter_map(|stream| stream.fallback_fetch(now.time));
             let oldest = fetches.chain(self.next_poll(true, now.time)).min_by_key(|(due, _)| *due);
             self.polling = oldest.is_some();
             self.jobs.extend(oldest.map(|(_, job)| job));
         }
         self.needs_poll = false;
         (self.pool.poll(now.time), std::mem::take(&mut self.jobs))
+    }
+
+    /// Gives each book that awaits a snapshot an equal share of the room for differences.
+    fn trim_books(&mut self) {
+        let waiting: Vec<_> = self.streams.values_mut().filter_map(Stream::waiting_book).collect();
+        let share = MOST_HELD_BYTES / waiting.len().max(1);
+        waiting.into_iter().for_each(|depth| depth.trim(share));
+    }
+
+    #[cfg(test)]
+    pub(super) fn held_bytes(&mut self) -> usize {
+        self.streams.values_mut().filter_map(Stream::waiting_book).map(|depth| depth.held_bytes()).sum()
     }
 
     /// One call for the longest overdue question of this kind, and for others that it answers as well.

@@ -1,10 +1,13 @@
 //! Puts one symbol's trades, from any sockets and from REST, into one sequence without holes or repeats.
 
-use std::collections::{BTreeMap, VecDeque};
+mod consecutive;
+
+use std::collections::VecDeque;
 
 use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
+use self::consecutive::Consecutive;
 use crate::event::{Event, Trade};
 use crate::topic::{Channel, Topic};
 use crate::venue::Cursor;
@@ -14,6 +17,8 @@ const MOST_HELD: usize = 50_000;
 /// Ids that are in no order are remembered for this long, on the venue's clock, and up to this many.
 const REMEMBERED_FOR: SignedDuration = SignedDuration::from_secs(60);
 const MOST_REMEMBERED: usize = 100_000;
+/// Two copies of one trade may be stamped this far apart.
+const STAMP_SLACK: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Trades {
@@ -30,10 +35,7 @@ pub(super) struct Trades {
 
 #[derive(Debug)]
 enum Ids {
-    /// Each id is one more than the last, so a hole shows by itself.
-    Consecutive {
-        held: BTreeMap<u64, Trade>,
-    },
+    Consecutive(Consecutive),
     Unordered(Unordered),
 }
 
@@ -45,6 +47,8 @@ struct Unordered {
     ages: VecDeque<(Timestamp, u64)>,
     /// Trades up to this time are no longer in `seen`, and count as delivered.
     horizon: Option<Timestamp>,
+    /// The latest time of any trade delivered.
+    newest: Option<Timestamp>,
     /// The first trade delivered. A refetch must not reach back past it.
     first: Option<Cursor>,
     joined: VecDeque<u64>,
@@ -69,9 +73,20 @@ impl Unordered {
     }
 
     fn deliver(&mut self, trade: Trade, cursor: &mut Cursor, out: &mut Vec<Event>) {
-        if self.is_past(&trade) || !self.seen.insert(trade.id) {
+        if self.is_past(&trade) {
             return;
         }
+        if !self.seen.insert(trade.id) {
+            if self.newest.is_none_or(|newest| trade.time.duration_since(newest) <= STAMP_SLACK) {
+                return;
+            }
+            // It is newer than any trade that had its id, so ids are being used again and we may have dropped others.
+            out.push(gap(trade.venue, trade.symbol));
+            self.horizon = self.newest;
+            self.seen = [trade.id].into_iter().collect();
+            self.ages.clear();
+        }
+        self.newest = self.newest.max(Some(trade.time));
         self.ages.push_back((trade.time, trade.id));
         while let Some(&(time, id)) = self.ages.front()
             && (trade.time.duration_since(time) > REMEMBERED_FOR || self.ages.len() > MOST_REMEMBERED)
@@ -144,10 +159,14 @@ fn deliver(trade: Trade, cursor: &mut Cursor, out: &mut Vec<Event>) {
     out.push(Event::Trade(trade));
 }
 
+fn gap(venue: &'static str, symbol: &'static str) -> Event {
+    Event::gap(venue, Topic { channel: Channel::Trades, symbol })
+}
+
 impl Trades {
     pub fn new(venue: &'static str, symbol: &'static str, consecutive: bool, since: Timestamp) -> Trades {
         let ids = if consecutive {
-            Ids::Consecutive { held: BTreeMap::new() }
+            Ids::Consecutive(Consecutive::default())
         } else {
             Ids::Unordered(Unordered::default())
         };
@@ -162,7 +181,7 @@ impl Trades {
     #[inline]
     pub fn has_hole(&self) -> bool {
         match &self.ids {
-            Ids::Consecutive { held } => !held.is_empty(),
+            Ids::Consecutive(ids) => ids.held() > 0,
             Ids::Unordered(ids) => !ids.held.is_empty(),
         }
     }
@@ -189,14 +208,9 @@ impl Trades {
             && (trade.time < cursor.time
                 || (!self.unsure && self.opener.is_none_or(|opener| opener == socket)));
         let held = match &mut self.ids {
-            Ids::Consecutive { held } => {
-                match cursor.id {
-                    Some(last) if trade.id <= last => {}
-                    Some(last) if trade.id - last == 1 => deliver(trade, cursor, out),
-                    None if opens => deliver(trade, cursor, out),
-                    _ => drop(held.insert(trade.id, trade)),
-                }
-                held.len()
+            Ids::Consecutive(ids) => {
+                ids.take(trade, opens, cursor, out);
+                ids.held()
             }
             Ids::Unordered(ids) if ids.joined.contains(&socket) => {
                 ids.deliver(trade, cursor, out);
@@ -222,16 +236,7 @@ impl Trades {
         let cursor = &mut self.cursor;
         match &mut self.ids {
             Ids::Unordered(ids) => ids.release(cursor, out),
-            Ids::Consecutive { held } => {
-                while let Some((first, last)) = held.first_entry().zip(cursor.id)
-                    && *first.key() <= last.saturating_add(1)
-                {
-                    let trade = first.remove();
-                    if trade.id > last {
-                        deliver(trade, cursor, out);
-                    }
-                }
-            }
+            Ids::Consecutive(ids) => ids.release(cursor, out),
         }
     }
 
@@ -244,9 +249,9 @@ impl Trades {
         let skipped = trades.iter().position(|trade| Some(trade.id) == start.id).map_or(0, |index| index + 1);
         for trade in &trades[skipped..] {
             match (&mut self.ids, self.cursor.id) {
-                (Ids::Consecutive { .. }, Some(_)) => self.streamed(*trade, 0, out),
+                (Ids::Consecutive(_), Some(_)) => self.streamed(*trade, 0, out),
                 _ if trade.time < start.time => {}
-                (Ids::Consecutive { .. }, None) => deliver(*trade, &mut self.cursor, out),
+                (Ids::Consecutive(ids), None) => ids.take(*trade, true, &mut self.cursor, out),
                 (Ids::Unordered(ids), _) => ids.deliver(*trade, &mut self.cursor, out),
             }
         }
@@ -256,12 +261,15 @@ impl Trades {
     /// Marks the hole as a gap, and goes on with what was held behind it.
     pub fn give_up(&mut self, out: &mut Vec<Event>) {
         while self.has_hole() {
-            out.push(Event::gap(self.venue, Topic { channel: Channel::Trades, symbol: self.symbol }));
+            out.push(gap(self.venue, self.symbol));
             match &mut self.ids {
-                Ids::Consecutive { held } => {
-                    held.pop_first().into_iter().for_each(|(_, trade)| deliver(trade, &mut self.cursor, out));
-                }
+                Ids::Consecutive(ids) => ids.skip_hole(&mut self.cursor, out),
                 Ids::Unordered(ids) => {
+                    // A trade of the same instant as the last one delivered may have come before that one.
+                    ids.held.retain_mut(|Run { trades, .. }| {
+                        trades.retain(|trade| self.cursor.id.is_none() || trade.time != self.cursor.time);
+                        !trades.is_empty()
+                    });
                     let firsts = ids.held.iter().map(|run| run.trades[0]).enumerate();
                     let Some((run, first)) = firsts.min_by_key(|(_, first)| first.time) else { break };
                     ids.resume_at(Cursor { id: Some(first.id), time: first.time });
@@ -272,12 +280,26 @@ impl Trades {
         }
     }
 
+    /// What we remember of ids and times cannot be right. Marks a gap, and begins again with the trades after `time`.
+    pub fn start_over(&mut self, time: Timestamp, out: &mut Vec<Event>) {
+        out.push(gap(self.venue, self.symbol));
+        let start = time.checked_add(SignedDuration::from_millis(1)).unwrap_or(time);
+        (self.cursor, self.unsure) = (Cursor { id: None, time: start }, true);
+        match &mut self.ids {
+            Ids::Consecutive(ids) => *ids = Consecutive::after(time),
+            Ids::Unordered(ids) => {
+                *ids = Unordered::default();
+                ids.resume_at(self.cursor);
+            }
+        }
+    }
+
     /// Too much was missed to fetch. Marks a gap, and begins again from what is held or else from `now`.
     pub fn skip_to(&mut self, now: Timestamp, out: &mut Vec<Event>) {
         if self.has_hole() {
             return self.give_up(out);
         }
-        out.push(Event::gap(self.venue, Topic { channel: Channel::Trades, symbol: self.symbol }));
+        out.push(gap(self.venue, self.symbol));
         (self.cursor, self.unsure) = (Cursor { id: None, time: now.max(self.cursor.time) }, true);
         if let Ids::Unordered(ids) = &mut self.ids {
             ids.resume_at(self.cursor);

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
+use super::jobs::{Fetched, Job};
 use super::pool::Steer;
-use super::rules::{FeedRules, Fetched, Job, Now};
+use super::rules::{FeedRules, Now};
 use crate::connection::Happening;
 use crate::connection::link::{Disconnect, Link, Outgoing};
 use crate::connection::tests::{Commands, profile, topic};
@@ -154,7 +155,7 @@ impl World {
         for job in jobs {
             self.outcome.calls_by_night += u32::from(NIGHTS.contains(&second));
             let fetched = match job {
-                Job::Listed(_) => Fetched::Unlisted(Vec::new()),
+                Job::Listed(_) => Fetched::Objections(Vec::new()),
                 Job::Candles { start, end, .. } => {
                     Fetched::Candles { candles: chart(start, end), whole: true }
                 }

@@ -30,6 +30,8 @@ pub struct Instrument {
     pub max_size: Option<Decimal>,
     /// The smallest value of an order, in the quote currency.
     pub min_value: Decimal,
+    /// The venue's status for it while it takes no new orders, such as `BREAK`.
+    pub halted: Option<String>,
 }
 
 fn round_down(value: Decimal, step: Decimal) -> Decimal {

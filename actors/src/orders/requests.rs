@@ -24,7 +24,6 @@ use crate::pipeline::Rest;
 use crate::profile::{Action, Price};
 use crate::task;
 use crate::time::Time;
-use crate::topic::intern;
 use crate::venue::Search;
 
 /// An order that was placed elsewhere is cancelled and looked up this often before we give up on it.
@@ -130,9 +129,7 @@ impl Desk {
         let admit = async {
             self.until(|| self.holders.borrow()[holder].ready || !self.tracker.borrow().is_held(id)).await;
             self.tracker.borrow_mut().handle_let_go(id);
-            let instrument =
-                self.directory.instrument(intern(&order.symbol)).await.map_err(CallError::before_sending)?;
-            venue.check_order(&instrument, order)?;
+            let instrument = self.directory.check_order(rest, order).await?;
             let request = venue.order_request(order, id.as_str())?;
             if let Some((name, _)) = order.fields.iter().find(|(name, _)| request.value(name).is_some()) {
                 return Err(NotSent::Invalid(format!("the field `{name}` is one that Moorline sets")));

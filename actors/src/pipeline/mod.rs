@@ -68,6 +68,8 @@ pub(crate) struct Pipeline {
     pub store: crate::store::Worker<dyn crate::store::Store>,
     pub tokens: crate::token::Tokens,
     pub trunks: crate::connection::Trunks,
+    /// The credentials on whose sockets the venue has acknowledged a subscription.
+    pub proven_keys: RefCell<std::collections::HashSet<&'static str>>,
     pub parties: merging::Parties,
     /// Each write that a client awaits holds a receiver, so that a stop can wait for them.
     pub writes: watch::Sender<()>,
@@ -302,7 +304,8 @@ impl Rest {
 
     /// Pauses as if a refusal that came over a socket had answered a call. If all is paused already, it adds nothing.
     pub(crate) async fn heed(&self, refusal: Response) {
-        let call = self.call(&Price::default(), Lane::Cancel, Duration::from_secs(1));
+        let price = Price { signed: self.key.is_some(), ..Price::default() };
+        let call = self.call(&price, Lane::Cancel, Duration::from_secs(1));
         if let Ok(mut grant) = self.acquire(&call).await {
             grant.sending();
             let _ = self.pipeline.settle(grant, refusal, "a subscription", &[]);

@@ -23,7 +23,9 @@ impl Pipeline {
             Failure::NotSent(cause) => (Outcome::NotSent, NotSent::Unreachable(cause).into()),
             Failure::MaybeSent(cause) => (Outcome::Lost, CallError::Unknown(cause)),
             Failure::Refused(response) => {
-                let error = CallError::BadReply(format!("HTTP {} instead of an upgrade", response.status()));
+                let said = excerpt(&Refusal::from_body(&response).message);
+                let error =
+                    CallError::BadReply(format!("HTTP {} {said:?} instead of an upgrade", response.status()));
                 return self.settle(grant, response, what, &[]).err().unwrap_or(Setback {
                     error,
                     passing: true,

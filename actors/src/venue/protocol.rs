@@ -116,6 +116,8 @@ pub enum Signal {
     Ack(u64),
     /// The command with this id was refused for this reason, so the topics that it adds are polled.
     Declined(u64, String),
+    /// The command with this id is not in force yet. The text, which is sent after a pause, asks about it again.
+    NotYet(u64, String),
     /// A heartbeat, and the text that answers it.
     Reply(String),
     /// The token that the socket was opened with was refused.

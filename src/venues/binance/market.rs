@@ -44,6 +44,7 @@ struct RateLimit {
 #[serde(rename_all = "camelCase", default)]
 struct SymbolInfo {
     symbol: String,
+    status: Option<String>,
     base_asset: String,
     quote_asset: String,
     filters: Vec<Filter>,
@@ -133,6 +134,7 @@ impl SymbolInfo {
             min_size: figure(&["LOT_SIZE"], |filter| filter.min_qty),
             max_size: Some(figure(&["LOT_SIZE"], |filter| filter.max_qty)).filter(|most| !most.is_zero()),
             min_value: figure(&["NOTIONAL", "MIN_NOTIONAL"], |filter| filter.min_notional),
+            halted: self.status.filter(|status| status != "TRADING"),
             base: self.base_asset,
             quote: self.quote_asset,
         }
@@ -157,6 +159,10 @@ async fn book(rest: &Rest, symbol: &'static str, levels: usize) -> Result<Book, 
 impl MarketData for Binance {
     fn catalog_request(&self) -> Option<Request> {
         Some(Request::get("/api/v3/exchangeInfo"))
+    }
+
+    fn instruments_request(&self, symbols: &[&'static str]) -> Option<Request> {
+        Some(self.catalog_request()?.param("symbols", serde_json::json!(symbols)))
     }
 
     fn read_catalog(&self, response: &Response) -> Result<Catalog, CallError> {

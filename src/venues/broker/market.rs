@@ -44,6 +44,7 @@ pub(super) fn instrument(symbol: &'static str, ticks: &[(i64, i64)]) -> Instrume
         min_size: Decimal::ONE,
         max_size: None,
         min_value: Decimal::ZERO,
+        halted: None,
     }
 }
 

@@ -119,8 +119,7 @@ impl Protocol for Upstream {
             let acknowledged =
                 envelope.ticket.and_then(|ticket| ticket.strip_prefix(&self.ticket)?.parse().ok());
             out.signals.extend(match envelope.error {
-                Some(cause) if cause.name() == "INVALID_AUTH" => Some(Signal::BadCredential(cause.name())),
-                Some(cause) => Some(Signal::Error(cause.name())),
+                Some(cause) => Some(cause.signal()),
                 None => acknowledged.map(Signal::Ack),
             });
             return Ok(());

@@ -4,17 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use moorline_actors::venue::{
-    Catalog, Cursor, DecodeError, Decoded, MarketData, Protocol, Rest, Ticks, intern,
-};
+use moorline_actors::venue::{Catalog, Cursor, DecodeError, Decoded, MarketData, Protocol, Rest, intern};
 use moorline_actors::{
     Book, CallError, Candle, Channel, Event, Instrument, Interval, NotSent, Request, Response, Source, Trade,
 };
-use rust_decimal::{Decimal, dec};
 use serde::Deserialize;
 
 use super::Upbit;
 use super::message::Message;
+use super::rules::{FINEST, market_rules};
 use super::stream::UpbitStream;
 use crate::venues::json::bad_reply;
 use crate::venues::pull::Json;
@@ -27,7 +25,6 @@ const CANDLES_PAGE: usize = 200;
 const TRADE_DAYS: i64 = 7;
 /// Neither ids nor, quite, times are in order, so a refetch reaches this much further back.
 const OVERLAP: Duration = Duration::from_secs(1);
-const FINEST: Decimal = dec!(0.00000001);
 
 #[derive(Deserialize)]
 struct Market {
@@ -41,33 +38,6 @@ pub(super) fn candle_unit(interval: Interval) -> Option<String> {
         seconds @ (60 | 180 | 300 | 600 | 900 | 1800 | 3600 | 14_400) => Some(format!("{}m", seconds / 60)),
         _ => None,
     }
-}
-
-/// A market's tick table and its smallest order. Upbit publishes these in its guide, not in its API.
-fn market_rules(currency: &str) -> (Ticks, Decimal) {
-    let (mut ticks, min_value): (Vec<(Decimal, Decimal)>, _) = match currency {
-        "KRW" => {
-            let steps = [
-                (1_000_000, 1000),
-                (500_000, 500),
-                (100_000, 100),
-                (50_000, 50),
-                (10_000, 10),
-                (5000, 5),
-                (100, 1),
-            ];
-            (steps.map(|(from, tick)| (from.into(), tick.into())).into(), dec!(5000))
-        }
-        "USDT" => (vec![(dec!(10), dec!(0.01))], dec!(0.5)),
-        "BTC" => (Vec::new(), dec!(0.00005)),
-        _ => (Vec::new(), Decimal::ZERO),
-    };
-    // Below the table, the tick falls with each decade.
-    while let Some(&(from, tick)) = ticks.last().filter(|(_, tick)| *tick > FINEST) {
-        ticks.push((from / Decimal::TEN, tick / Decimal::TEN));
-    }
-    ticks.push((Decimal::ZERO, FINEST));
-    (ticks.into(), min_value)
 }
 
 /// Sends a call whose reply is a list of messages about these symbols.
@@ -113,6 +83,7 @@ impl MarketData for Upbit {
                 min_size: FINEST,
                 max_size: None,
                 min_value,
+                halted: None,
             })
         };
         Ok(Catalog {

@@ -7,6 +7,7 @@ mod gateway_streams;
 mod market;
 mod message;
 mod orders;
+mod rules;
 mod signing;
 mod stream;
 #[cfg(test)]
@@ -16,7 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use moorline_actors::venue::{BadKey, Count, Key, KeySettings, Reach, Reading, Throttle, Venue, Verdict};
+use moorline_actors::venue::{
+    BadKey, Count, Key, KeySettings, Reach, Reading, Signal, Throttle, Venue, Verdict,
+};
 use moorline_actors::{Refusal, Response};
 use serde::Deserialize;
 
@@ -37,6 +40,19 @@ struct Cause {
 impl Cause {
     fn name(&self) -> String {
         self.name.as_str().map_or_else(|| self.name.to_string(), str::to_owned)
+    }
+
+    /// What it means when it comes inside a socket.
+    fn signal(&self) -> Signal {
+        let (name, detail) = (self.name(), self.message.as_deref().unwrap_or_default());
+        let said = format!("{name} {detail}").trim_end().to_owned();
+        if name == "INVALID_AUTH" {
+            Signal::BadCredential(said)
+        } else if name == "418" || said.to_lowercase().contains("teapot") {
+            Signal::Throttled(418, said)
+        } else {
+            Signal::Error(said)
+        }
     }
 }
 

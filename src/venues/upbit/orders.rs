@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use moorline_actors::venue::{DecodeError, Execution, Report, Rest, Search, Trading, intern, parse_decimal};
 use moorline_actors::{
-    Amount, Balance, CallError, NewOrder, NotSent, OrderKind, OrderState, Request, Response, Side,
-    TimeInForce,
+    Amount, Balance, CallError, Instrument, NewOrder, NotSent, OrderKind, OrderState, Request, Response,
+    Side, TimeInForce,
 };
 use rust_decimal::{Decimal, dec};
 use serde::{Deserialize, Deserializer};
@@ -148,6 +148,15 @@ fn read_balance<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Decimal, D
 
 #[async_trait(?Send)]
 impl Trading for Upbit {
+    async fn confirm_rules(
+        &self,
+        rest: &Rest,
+        instrument: &Instrument,
+        order: &NewOrder,
+    ) -> Result<Instrument, CallError> {
+        super::rules::confirm(rest, instrument, order).await
+    }
+
     fn order_request(&self, order: &NewOrder, client_id: &str) -> Result<Request, NotSent> {
         let (kind, price) = match order.kind {
             OrderKind::Limit { price, .. } => ("limit", Some(price)),

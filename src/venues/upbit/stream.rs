@@ -71,23 +71,25 @@ impl UpbitStream {
         Ok(())
     }
 
+    fn ticket(&self, id: u64) -> Value {
+        json!({ "ticket": format!("{}{id}", self.ticket) })
+    }
+
+    fn listing_request(&self, id: u64) -> String {
+        json!([self.ticket(id), { "method": "LIST_SUBSCRIPTIONS" }]).to_string()
+    }
+
     fn signal(&mut self, text: &[u8]) -> Result<Option<Signal>, DecodeError> {
         if self.message.refused {
             let Failure { error } = serde_json::from_slice(text).map_err(undecodable)?;
-            let (name, detail) = (error.name(), error.message.unwrap_or_default());
-            let refusal = if name == "INVALID_AUTH" {
-                Signal::BadCredential(name)
-            } else {
-                Signal::Error(format!("{name} {detail}"))
-            };
-            return Ok(Some(refusal));
-        }
-        // The listing is answered even if the request before it was lost.
-        if serde_json::from_slice::<Value>(text).is_ok_and(|reply| reply["result"] == json!([])) {
-            return Ok(None);
+            return Ok(Some(error.signal()));
         }
         let ticket = self.message.ticket.as_deref().and_then(|ticket| str::from_utf8(ticket).ok());
         let id = ticket.and_then(|ticket| ticket.strip_prefix(&self.ticket)?.parse::<u64>().ok());
+        // The listing can overtake the request before it, and is answered even if that was lost.
+        if serde_json::from_slice::<Value>(text).is_ok_and(|reply| reply["result"] == json!([])) {
+            return Ok(id.map(|id| Signal::NotYet(id, self.listing_request(id))));
+        }
         self.books
             .values_mut()
             .for_each(|unacknowledged| _ = unacknowledged.take_if(|asked| Some(*asked) <= id));
@@ -122,16 +124,12 @@ impl Protocol for UpbitStream {
             };
             codes.entry(kind).or_default().extend(code);
         }
-        let ticket = json!({ "ticket": format!("{}{id}", self.ticket) });
         let types = codes.into_iter().map(|(kind, codes)| {
             if codes.is_empty() { json!({ "type": kind }) } else { json!({ "type": kind, "codes": codes }) }
         });
-        let request: Value = [ticket.clone()].into_iter().chain(types).collect();
+        let request: Value = [self.ticket(id)].into_iter().chain(types).collect();
         Command {
-            frames: vec![
-                request.to_string(),
-                json!([ticket, { "method": "LIST_SUBSCRIPTIONS" }]).to_string(),
-            ],
+            frames: vec![request.to_string(), self.listing_request(id)],
             adds: wanted.difference(asked).copied().collect(),
             removes: asked.difference(wanted).copied().collect(),
             ..Command::default()

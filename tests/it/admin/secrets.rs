@@ -78,12 +78,11 @@ fn fail_in_every_way(sim: &Sim, venue: Venue, (client, mut events): (Client, Eve
         sim.kill_tokens(venue);
     }
     sim.refuse_handshakes(venue, false);
+    // The public socket is dialled again too.
+    let dials = sim.score(venue).dials + 1;
     assert!(!balances());
     if Venue::ALL.contains(&venue) {
-        until(
-            "the refused stream",
-            &|event| matches!(event, Event::Feed(feed) if feed.state == FeedState::Failed),
-        );
+        eventually("the stream is dialled with the revoked key", || sim.score(venue).dials > dials);
     }
     sim.force_ban(venue, secs(600));
     balances();

@@ -25,5 +25,6 @@ mod safety;
 mod soak;
 mod story;
 mod streams;
+mod ticks;
 pub mod trader;
 mod truth;

@@ -8,7 +8,7 @@ on_both_venues!(
     while_the_stream_is_down_orders_go_and_fills_are_polled,
     a_silent_socket_is_replaced_and_its_fills_are_caught_up,
     a_fill_goes_only_to_the_strategy_that_placed_the_order,
-    a_refused_credential_fails_the_stream_and_is_not_tried_again,
+    a_key_that_never_worked_fails_the_stream_and_is_not_tried_again,
     watch_prints_the_accounts_orders,
     symbols_are_added_to_and_taken_from_a_subscription_to_orders,
 );
@@ -95,10 +95,11 @@ fn a_fill_goes_only_to_the_strategy_that_placed_the_order(venue: Venue) {
     }
 }
 
-fn a_refused_credential_fails_the_stream_and_is_not_tried_again(venue: Venue) {
+fn a_key_that_never_worked_fails_the_stream_and_is_not_tried_again(venue: Venue) {
     let market = Market::new(venue);
-    let mut trader = market.listening("");
     market.sim.revoke_key(venue, sim::KEY).unwrap();
+    let mut trader = market.trader("");
+    trader.subscribe(market.name(), moorline::Channel::Orders, [market.symbol()]);
     trader.until_feed(FeedState::Failed);
     let dials = market.sim.score(venue).dials;
     let error = trader.outcome(market.resting(), Rejected).error.unwrap();

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::fill::AFTER_FAILURES;
 use super::{Assembly, Stream, Trust, sequence};
+use crate::backoff::doubling;
 use crate::event::Event;
 use crate::time::Time;
 use crate::topic::Channel;
 
-const POLL_EVERY: Duration = Duration::from_secs(1);
+pub(super) const POLL_EVERY: Duration = Duration::from_secs(1);
 
 impl Stream {
     /// Whether the stream has just been found stale. If so, `first_trusted` has moved past the sockets at
@@ -30,6 +32,7 @@ impl Stream {
         };
         match self.trust {
             _ if self.closed || self.polled_only || self.topic.channel == Channel::Raw => None,
+            _ if self.halt.is_some() => None,
             Trust::Broken { .. } if self.topic.channel == Channel::Book => {
                 Some((Channel::Book, true, self.ask_at))
             }
@@ -46,11 +49,19 @@ impl Stream {
     /// Takes the answer to a poll that was asked for at `asked`; `None` if there was none.
     pub fn handle_poll(&mut self, polled: Option<&Event>, asked: Time, now: Time, out: &mut Vec<Event>) {
         let broken = self.is_broken();
-        self.ask_at = now + POLL_EVERY;
+        self.failed_polls = if polled.is_some() { 0 } else { self.failed_polls.saturating_add(1) };
+        self.ask_at = now + doubling(POLL_EVERY, AFTER_FAILURES.1, self.failed_polls);
         if self.heard > asked || (!broken && self.carried.is_none_or(|since| since > asked)) {
             return;
         }
-        let newer = polled.and_then(|polled| self.is_newer(polled));
+        let earlier_lower = self.lower_sequence;
+        let newer = match polled {
+            Some(polled) if self.has_restarted(polled, asked) => {
+                self.start_over(polled, out);
+                Some(true)
+            }
+            polled => polled.and_then(|polled| self.is_newer(polled)),
+        };
         if let Some(polled) = polled {
             let moved =
                 top(polled).is_none() || top(polled) != self.latest.as_ref().and_then(|(ours, _)| top(ours));
@@ -79,7 +90,7 @@ impl Stream {
             let stands_in = polled.origin().1 == self.topic && (broken || self.latest.is_none());
             if stands_in && newer != Some(false) {
                 self.latest_socket = 0;
-                out.push(polled.clone());
+                self.replace_value(polled, out);
             }
         }
         if polled.is_none() && broken && matches!(self.assembly, Assembly::Trades(_)) {
@@ -89,9 +100,10 @@ impl Stream {
         // A new socket need not restate the present, so without REST's word the old value stays in doubt.
         let is_vouched_for = polled.is_some() || self.behind.is_some();
         let was_carried = self.carried.is_some_and(|since| since <= asked);
+        let lacks_trades = self.behind.is_some() && self.failed_fallbacks > 0;
         self.trust = match (self.trust, polled) {
             (Trust::Broken { .. }, _) if was_carried && is_vouched_for => Trust::Well,
-            (Trust::Broken { .. }, polled) => Trust::Broken { polled: polled.is_some() },
+            (Trust::Broken { .. }, polled) => Trust::Broken { polled: polled.is_some() && !lacks_trades },
             (_, None) => Trust::Unverified,
             // Tickers and candles are sent at most every second or two.
             _ if newer == Some(true) => Trust::Suspect(match self.topic.channel {
@@ -104,8 +116,11 @@ impl Stream {
             // The first answer about a stream that never spoke only gives the second something to differ from.
             let baseline = polled.is_some() && newer.is_none() && self.quiet_checks == 0;
             self.quiet_checks = if polled.is_some() { self.quiet_checks.saturating_add(1) } else { 1 };
-            if !baseline {
-                self.ask_at = now + self.stale_after;
+            // So does the first that ranks below our own value.
+            let is_newly_lower = self.lower_sequence.is_some() && self.lower_sequence != earlier_lower;
+            if !baseline && !is_newly_lower {
+                self.ask_at = now
+                    + doubling(self.stale_after, self.stale_after.max(AFTER_FAILURES.1), self.failed_polls);
             }
             if newer == Some(false) {
                 self.answerable_socket = self.newest_socket;
@@ -119,7 +134,9 @@ impl Stream {
     fn is_newer(&self, polled: &Event) -> Option<bool> {
         let latest = self.latest.as_ref().map(|(event, _)| event);
         match (latest, polled) {
-            (Some(Event::Candle(candle)), Event::Ticker(ticker)) => Some(candle.close != ticker.last),
+            (Some(Event::Candle(candle)), Event::Ticker(ticker)) => {
+                Some(candle.close != ticker.last && !ticker.last.is_zero())
+            }
             (Some(Event::Ticker(ours)), Event::Ticker(ticker)) => Some(ticker.sequence > ours.sequence),
             (_, Event::Ticker(_)) if self.topic.channel == Channel::Ticker => None,
             (_, Event::Ticker(ticker)) => Some(ticker.sequence > self.sequence?),
@@ -133,7 +150,7 @@ impl Stream {
 }
 
 /// The best bid and ask, each with its size.
-fn top(event: &Event) -> Option<[rust_decimal::Decimal; 4]> {
+pub(super) fn top(event: &Event) -> Option<[rust_decimal::Decimal; 4]> {
     match event {
         Event::Quote(quote) => Some([quote.bid, quote.bid_size, quote.ask, quote.ask_size]),
         Event::Book(book) => {

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Assembly, Stream, Trust};
+use super::checks::POLL_EVERY;
+use super::{Assembly, Depth, Stream, Trust};
 use crate::backoff::doubling;
 use crate::event::Event;
-use crate::feed::rules::{Fetched, Job, Now};
+use crate::feed::jobs::{Fetched, Job};
+use crate::feed::rules::Now;
 use crate::time::Time;
 use crate::topic::Channel;
 
@@ -26,6 +28,9 @@ impl Stream {
         let overdue = self.hole_since.is_some_and(|since| now.time >= since + FILL_WITHIN)
             || self.fruitless >= FRUITLESS_FETCHES;
         let is_carried = self.carried.is_some() && !self.is_broken();
+        if let Assembly::Candles(candles) = &mut self.assembly {
+            candles.discard_absurd(now.venue, &Event::gap(self.venue, self.topic), out);
+        }
         match &mut self.assembly {
             Assembly::Trades(trades) if overdue => trades.give_up(out),
             Assembly::Candles(candles) if overdue => {
@@ -65,9 +70,10 @@ impl Stream {
     }
 
     /// The fetch that stands in for a stream of trades that is down.
-    pub fn fallback_fetch(&self) -> Option<(Time, Job)> {
+    pub fn fallback_fetch(&self, now: Time) -> Option<(Time, Job)> {
         let Assembly::Trades(trades) = &self.assembly else { return None };
-        let (since, _) = self.behind.filter(|_| self.carried.is_none() && !self.fetching)?;
+        let (since, _) =
+            self.behind.filter(|_| self.carried.is_none() && !self.fetching && now >= self.fallback_at)?;
         Some((since, Job::Trades { symbol: self.topic.symbol, cursor: trades.cursor(), background: true }))
     }
 
@@ -111,9 +117,25 @@ impl Stream {
         } else if background {
             self.behind = None;
         }
-        if !background {
+        if background {
+            self.failed_fallbacks = if failed { self.failed_fallbacks.saturating_add(1) } else { 0 };
+            if failed || self.failed_polls > 0 {
+                self.fallback_at = now.time + doubling(POLL_EVERY, AFTER_FAILURES.1, self.failed_fallbacks);
+            }
+            if !failed && self.failed_polls > 0 && self.carried.is_none() {
+                // The ticker's call is backing off, and trades must not wait for it.
+                self.behind = Some((now.time, 0));
+            }
+        } else {
             let helped = out.len() > before || !(failed || self.has_hole() || self.awaits_deeper());
             self.fruitless = if helped { 0 } else { self.fruitless + u32::from(!failed) };
+            if let Assembly::Depth(depth) = &mut self.assembly
+                && self.fruitless >= FRUITLESS_FETCHES
+                && !depth.is_in_step()
+            {
+                // No snapshot fits, so an id that the book or a held difference has may be absurd.
+                *depth = Depth::default();
+            }
             self.failures = if failed { self.failures.saturating_add(1) } else { 0 };
             let pause = match failed {
                 true => {

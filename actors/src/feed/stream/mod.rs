@@ -3,6 +3,8 @@
 mod checks;
 mod fill;
 mod hours;
+mod restarts;
+mod trading;
 
 use std::time::Duration;
 
@@ -11,12 +13,15 @@ use smallvec::SmallVec;
 
 use self::fill::AFTER_FAILURES;
 pub(super) use self::fill::FILL_WITHIN;
+use self::restarts::MOST_LAG;
+use self::trading::lacks_price;
 use super::candles::Candles;
 use super::depth::Depth;
 use super::outbox::Outbox;
 use super::rules::Now;
 use super::tape::Tape;
 use super::trades::Trades;
+use crate::error::FeedError;
 use crate::event::{Event, FeedState, Latest, Source};
 use crate::profile::StreamProfile;
 use crate::telemetry::FeedSample;
@@ -79,15 +84,32 @@ pub(super) struct Stream {
     /// The newest socket that carries it, now and when its data was last known to be current.
     newest_socket: u64,
     answerable_socket: u64,
+    /// When a socket last brought something new.
     heard: Time,
     latest: Option<(Event, Time)>,
     latest_socket: u64,
     /// The highest trade sequence that we know of.
     sequence: Option<u64>,
+    /// Whether its sequences are the venue's own, and not figures that we derive.
+    has_venue_ids: bool,
+    /// The sequence of the last poll, if that was below ours.
+    lower_sequence: Option<u64>,
+    /// Why the symbol does not trade, and when the venue was last asked about that.
+    halt: Option<FeedError>,
+    status_at: Option<Time>,
+    /// Whether `latest` has a zero for a price.
+    is_unpriced: bool,
+    /// Whether `halt` or `is_unpriced` has changed since the subscribers were last told.
+    has_new_reason: bool,
     stale_after: Duration,
     /// When REST is next asked for the present value, if the stream has not spoken.
     ask_at: Time,
     quiet_checks: u32,
+    /// Polls in a row that brought no answer for it.
+    failed_polls: u32,
+    /// Fetches in a row that failed to stand in for a stream of trades, and when the next may go.
+    failed_fallbacks: u32,
+    fallback_at: Time,
     /// Since when polls have shown trades that we lack, and the sequence that they last showed.
     behind: Option<(Time, u64)>,
     hole_since: Option<Time>,
@@ -140,9 +162,18 @@ impl Stream {
             latest: None,
             latest_socket: 0,
             sequence: None,
+            has_venue_ids: !profile.trades_without_ids,
+            lower_sequence: None,
+            halt: None,
+            status_at: None,
+            is_unpriced: false,
+            has_new_reason: false,
             stale_after: profile.stale_after,
             ask_at: now.time,
             quiet_checks: 0,
+            failed_polls: 0,
+            failed_fallbacks: 0,
+            fallback_at: now.time,
             behind: None,
             hole_since: None,
             fetching: false,
@@ -158,7 +189,7 @@ impl Stream {
     }
 
     pub fn latest(&self, now: Time) -> Option<Latest> {
-        self.latest.as_ref().map(|(event, at)| Latest {
+        self.latest.as_ref().filter(|_| !self.is_unpriced).map(|(event, at)| Latest {
             event: event.clone(),
             age: now - *at,
             state: self.state,
@@ -166,10 +197,11 @@ impl Stream {
     }
 
     pub fn sample(&self, now: Time) -> FeedSample {
+        let reason = self.reason(self.state).map(|reason| reason.to_string());
         let sample = FeedSample {
             events: self.delivered,
             gaps: self.gaps,
-            ..FeedSample::new(self.topic, self.state, None)
+            ..FeedSample::new(self.topic, self.state, reason)
         };
         sample.with_latest(self.latest.as_ref().map(|(event, at)| (event, now - *at)))
     }
@@ -179,11 +211,19 @@ impl Stream {
         let current =
             self.state == FeedState::Live && matches!(self.assembly, Assembly::Whole | Assembly::Depth(_));
         let value = self.latest.as_ref().filter(|_| current).map(|(event, _)| event.clone());
-        [Event::feed(self.venue, self.topic, self.state, None)].into_iter().chain(value)
+        [Event::feed(self.venue, self.topic, self.state, self.reason(self.state))].into_iter().chain(value)
     }
 
     pub fn history_end(&mut self) -> Option<Timestamp> {
         if let Assembly::Candles(candles) = &mut self.assembly { Some(candles.anchor()) } else { None }
+    }
+
+    /// Its book, if that keeps differences for a snapshot.
+    pub fn waiting_book(&mut self) -> Option<&mut Depth> {
+        match &mut self.assembly {
+            Assembly::Depth(depth) if depth.wants_snapshot() => Some(depth),
+            _ => None,
+        }
     }
 
     /// Whether nothing about it is pressing, so that only its next check on silence is timed.
@@ -217,11 +257,7 @@ impl Stream {
         if socket < self.first_trusted {
             return;
         }
-        (self.heard, self.quiet_checks, self.answerable_socket) = (now, 0, self.newest_socket);
-        self.stir(now);
-        if !self.is_broken() {
-            self.trust = Trust::Well;
-        }
+        let before = out.len();
         match (&mut self.assembly, item) {
             (Assembly::Trades(trades), Item::Event(Event::Trade(trade))) => {
                 trades.streamed(*trade, socket, out)
@@ -235,15 +271,29 @@ impl Stream {
                 candles.streamed(candle.clone(), socket, out)
             }
             (Assembly::Depth(depth), Item::Diff(diff)) => depth.streamed(diff, out),
-            // One socket's messages are in order. Another's count only if they are newer.
-            (Assembly::Whole, Item::Event(event))
-                if socket == self.latest_socket
-                    || self.latest.as_ref().is_none_or(|(last, _)| follows(event, last)) =>
-            {
-                self.latest_socket = socket;
-                out.extend_from_slice(std::slice::from_ref(event));
-            }
+            (Assembly::Whole, Item::Event(event)) => self.take_whole(event, socket, now, out),
             _ => {}
+        }
+        // A message that was dropped does not show that the market is getting through. After a break it shows
+        // that the new socket speaks, and the time to the next check starts there.
+        if out.len() > before || self.has_hole() || self.is_broken() {
+            (self.heard, self.quiet_checks, self.answerable_socket) = (now, 0, self.newest_socket);
+            self.stir(now);
+            if !self.is_broken() {
+                self.trust = Trust::Well;
+            }
+        }
+    }
+
+    /// One socket's messages are in order. Another's count only if they are newer.
+    #[inline]
+    fn take_whole(&mut self, event: &Event, socket: u64, now: Time, out: &mut Vec<Event>) {
+        if socket == self.latest_socket
+            || self.latest.as_ref().is_none_or(|(last, _)| follows(event, last))
+            || self.outlives_latest(event, now)
+        {
+            self.latest_socket = socket;
+            self.replace_value(event, out);
         }
     }
 
@@ -277,6 +327,7 @@ impl Stream {
     fn break_off(&mut self, now: Time) {
         if !self.polled_only && (self.carried.take().is_some() || !self.is_broken()) {
             (self.trust, self.ask_at) = (Trust::Broken { polled: false }, now);
+            (self.failed_polls, self.failed_fallbacks, self.fallback_at) = (0, 0, now);
             match &mut self.assembly {
                 Assembly::Trades(trades) => trades.unsure = true,
                 Assembly::Tape(tape) => tape.doubt(),
@@ -322,6 +373,7 @@ impl Stream {
         let doubtful = showing || self.behind.is_some() || (hole && depth.is_some());
         match self.trust {
             _ if self.closed => FeedState::Closed,
+            _ if self.halt.is_some() || self.is_unpriced => FeedState::Stale,
             Trust::Well | Trust::Suspect(_) if self.carried.is_some() && !doubtful => FeedState::Live,
             Trust::Broken { polled: true } => FeedState::Fallback,
             _ if self.state == FeedState::Connecting
@@ -338,18 +390,27 @@ impl Stream {
     #[inline]
     pub fn deliver(&mut self, outbox: &mut Outbox, start: usize, now: Time) -> bool {
         let state = self.assess(now);
-        if state != self.state {
+        let has_new_reason = std::mem::take(&mut self.has_new_reason) && state == FeedState::Stale;
+        if state != self.state || has_new_reason {
             let at = if state == FeedState::Stale { outbox.events.len() } else { start };
-            outbox.events.insert(at, Event::feed(self.venue, self.topic, state, None));
+            outbox.events.insert(at, Event::feed(self.venue, self.topic, state, self.reason(state)));
             outbox.changes.push((self.topic, self.state, state));
             self.state = state;
         }
         for place in start..outbox.events.len() {
-            if let (Event::Book(book), Some((Event::Book(last), _))) = (&outbox.events[place], &self.latest)
+            if let (Event::Book(book), Some((Event::Book(last), at))) = (&outbox.events[place], &self.latest)
                 && last.source == Source::Rest
                 && book.sequence < last.sequence
+                && now < *at + MOST_LAG
             {
                 continue;
+            }
+            if lacks_price(&outbox.events[place]) {
+                if self.is_unpriced {
+                    self.latest = Some((outbox.events[place].clone(), now));
+                    continue;
+                }
+                outbox.events[place] = Event::gap(self.venue, self.topic);
             }
             outbox.address(place, &self.subscribers);
             let event = &outbox.events[place];
@@ -359,6 +420,10 @@ impl Stream {
                 Event::Gap(_) => {
                     self.gaps += 1;
                     outbox.gaps.push(self.topic);
+                    if matches!(outbox.events.get(place + 1), Some(Event::Trade(_))) {
+                        // Ids may have restarted in the gap.
+                        self.sequence = None;
+                    }
                 }
                 _ => {
                     if let Event::Trade(trade) = event {

@@ -1,5 +1,6 @@
 //! A venue, its sockets and its faults as a queue of timed steps, and a subscriber that audits each event.
 
+mod ids;
 mod sockets;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +17,8 @@ use crate::connection::Happening;
 use crate::connection::link::{Disconnect, Link};
 use crate::connection::tests::{ms, profile, topic};
 use crate::event::{Event, FeedState, Source, Ticker, Trade};
-use crate::feed::rules::{FeedRules, Fetched, Job, Now};
+use crate::feed::jobs::{Fetched, Job};
+use crate::feed::rules::{FeedRules, Now};
 use crate::profile::StreamProfile;
 use crate::time::Time;
 use crate::topic::Topic;
@@ -32,6 +34,8 @@ pub struct Plan {
     pub consecutive: bool,
     pub connections: usize,
     pub rest_fails: bool,
+    /// Whether ids restart, jump or are absurd.
+    pub ids_break: bool,
     pub market: Market,
 }
 
@@ -93,6 +97,7 @@ const FAULTS: [Fault; 13] = {
 #[derive(Debug, Default)]
 pub struct Tally {
     pub faults: u32,
+    pub id_faults: u32,
     pub dials: u32,
     pub polls: u32,
     /// Changes to a state other than live.
@@ -133,10 +138,13 @@ struct Socket {
     clear_at: Time,
 }
 
-/// A symbol's trades, and how far the subscriber has got. A trade's price is its place on the tape.
+/// A symbol's trades, and how far the subscriber has got. A trade's price is its place on the tape, from 1.
 struct Tape {
     topic: Topic,
     trades: Vec<Trade>,
+    /// The next consecutive id, and the place at which ids last restarted. REST knows nothing before that.
+    next_id: u64,
+    restarted_at: usize,
     /// The first trade that is owed. Nothing is until the subscription has been live.
     next: Option<usize>,
     any_heard: bool,
@@ -173,6 +181,8 @@ impl World {
         let tape = |symbol| Tape {
             topic: topic(symbol),
             trades: Vec::new(),
+            next_id: 1 << 40,
+            restarted_at: 0,
             next: None,
             any_heard: false,
             behind_gap: false,
@@ -257,8 +267,9 @@ impl World {
     fn audit(&mut self, event: &Event) {
         let tape = self.tapes.iter_mut().find(|tape| tape.topic == event.origin().1).unwrap();
         match event {
+            Event::Trade(trade) if trade.size == ids::FORGED_SIZE => {}
             Event::Trade(trade) => {
-                let (place, next) = (trade.price.mantissa() as usize, tape.next.unwrap_or(0));
+                let (place, next) = (trade.price.mantissa() as usize - 1, tape.next.unwrap_or(0));
                 let (plan, now) = (self.plan, self.now);
                 assert!(
                     place >= next || !tape.any_heard,
@@ -315,6 +326,9 @@ impl World {
                 self.within(pause, Step::Fault);
                 let fault = FAULTS[self.random.random_range(0..FAULTS.len())];
                 self.strike(fault);
+                if self.plan.ids_break && self.random.random_bool(0.2) {
+                    self.break_ids();
+                }
             }
             Step::Trade(symbol) => {
                 (0..self.random.random_range(1..=2)).for_each(|_| self.trade(symbol));
@@ -379,13 +393,15 @@ impl World {
 
     fn trade(&mut self, symbol: usize) {
         let (place, time) = (self.tapes[symbol].trades.len() as u64, self.clocks().venue);
+        let next_id = self.tapes[symbol].next_id;
+        self.tapes[symbol].next_id += 1;
         let (id, sequence) = if self.plan.consecutive {
-            (place, place)
+            (next_id, next_id)
         } else {
             (self.random.random(), time.as_millisecond() as u64)
         };
         let made =
-            Trade { price: place.into(), sequence, time, ..trade(self.tapes[symbol].topic.symbol, id) };
+            Trade { price: (place + 1).into(), sequence, time, ..trade(self.tapes[symbol].topic.symbol, id) };
         self.tapes[symbol].trades.push(made);
         let topic = self.tapes[symbol].topic;
         for id in self.open_connections() {
@@ -408,11 +424,12 @@ impl World {
     fn answer(&mut self, job: &Job) -> Fetched {
         let known_until = self.clocks().venue - ms(self.random.random_range(0..100));
         let known = |symbol: &str| {
-            let trades = &self.tapes.iter().find(|tape| tape.topic.symbol == symbol).unwrap().trades;
-            &trades[..trades.partition_point(|trade| trade.time <= known_until)]
+            let tape = self.tapes.iter().find(|tape| tape.topic.symbol == symbol).unwrap();
+            let trades = &tape.trades[tape.restarted_at..];
+            &trades[..trades.partition_point(|trade| trade.time <= known_until).max(1)]
         };
         match job {
-            Job::Listed(_) => Fetched::Unlisted(Vec::new()),
+            Job::Listed(_) => Fetched::Objections(Vec::new()),
             Job::Poll { topics, .. } => {
                 self.tally.polls += 1;
                 let ticker = |topic: &Topic| {
