@@ -152,10 +152,10 @@ impl Runtime {
 }
 
 fn name_and_mode(venue: &VenueSetup) -> String {
-    let mode = match venue.keys.iter().any(|key| key.trading) || venue.has_guests {
+    let mode = match venue.is_read_only() {
         _ if venue.dry_run => "dry run",
-        true => "real orders",
-        false => "read-only",
+        true => "read-only",
+        false => "real orders",
     };
     format!("{} ({mode})", venue.name)
 }

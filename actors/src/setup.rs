@@ -131,6 +131,11 @@ impl VenueSetup {
         usable.min_by_key(|key| key.name != "main").cloned()
     }
 
+    /// Whether no key of its own may trade, and no gateway brings other keys.
+    pub fn is_read_only(&self) -> bool {
+        !self.has_guests && !self.keys.iter().any(|key| key.trading)
+    }
+
     /// Whether a socket can tell this key of its orders.
     pub(crate) fn streams_orders(&self, key: &KeySetup) -> bool {
         let login = key.signer.as_ref().and_then(|signer| signer.login());

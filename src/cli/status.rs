@@ -102,9 +102,10 @@ fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String
 }
 
 fn spenders(limit: &Limit) -> String {
-    let ours = limit.spenders.iter().filter(|(_, spend)| spend.last_hour + spend.queued > 0);
+    let ours =
+        limit.spenders.iter().filter(|(_, spend)| spend.last_hour > 0 || spend.longest_wait_seconds > 0.0);
     let ours = ours.map(|(name, spend)| {
-        let waits = spend.queued > 0 || spend.longest_wait_seconds >= 1.0;
+        let waits = spend.longest_wait_seconds >= 1.0;
         let wait = waits.then(|| format!(" (waited {})", span(spend.longest_wait_seconds)));
         format!("{name} {}/{}{}", spend.last_minute, spend.last_hour, wait.unwrap_or_default())
     });
@@ -137,7 +138,8 @@ fn limits(status: &Status) -> Vec<String> {
 fn modes(status: &Status) -> impl Iterator<Item = String> {
     status.venues.iter().map(|(venue, of)| match of.dry_run {
         true => format!("{venue}: DRY RUN, orders are only pretended"),
-        false => format!("{venue}: orders are sent to the venue"),
+        false if of.read_only => format!("{venue}: read-only"),
+        false => format!("{venue}: real orders"),
     })
 }
 

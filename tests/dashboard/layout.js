@@ -9,7 +9,7 @@ const BOTS = ["freqtrade-momentum-btc-usdt-live", "freqtrade-momentum-btc-usdt-p
 /** What each part of the page must say, in English and in Korean. */
 const EXPECTED = [
   ["#modes .dry", /binance.*DRY RUN/, /binance.*모의 실행/],
-  ["#modes :not(.dry)", /upbit.*orders are sent/, /upbit.*주문 전송/],
+  ["#modes :not(.dry)", /upbit.*real orders/, /upbit.*실제 주문/],
   ["#verdict", /refused for lack of quota: upbit.*-paper ×\d/, /한도 부족.*-paper ×\d/],
   ["#verdict", /Cap refuses orders: upbit\/main.*max_period_value/, /상한에 걸려.*주문 금액/],
   ["#verdict", /Waiting: upbit\/patient.*ip\/candle\/10m is at/, /대기 중.*호출이 한도를 기다리는 중/],

@@ -17,6 +17,7 @@ const MOST_CALLERS: usize = 32;
 pub(crate) struct Sample {
     pub quota: QuotaSample,
     pub dry_run: bool,
+    pub read_only: bool,
     pub calls: BTreeMap<String, u64>,
     pub refusals: BTreeMap<String, BTreeMap<String, u64>>,
     pub feeds: Vec<FeedSample>,

@@ -27,6 +27,7 @@ pub(crate) async fn keep_sampling(site: Rc<Site>) {
         let mut sample = Box::new(Sample {
             clock_offset: ledger.venue_time().duration_since(Timestamp::now()),
             dry_run: site.pipeline.setup.dry_run,
+            read_only: site.pipeline.setup.is_read_only(),
             ..Sample::default()
         });
         sample.quota = ledger.limiter.borrow_mut().sample(now);

@@ -42,6 +42,9 @@ pub struct VenueStatus {
     /// Whether its orders are only pretended, by `dry_run = true`.
     #[serde(default)]
     pub dry_run: bool,
+    /// Whether it has neither a key that may trade nor a gateway.
+    #[serde(default)]
+    pub read_only: bool,
     /// How many Moorline processes share its limits, this one included.
     pub processes: u64,
     /// Its limits, by a name such as `ip/weight/1m`.

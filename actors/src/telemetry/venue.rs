@@ -103,6 +103,7 @@ impl VenueView {
         self.sampled = Some(now);
         self.pauses = quota.pauses;
         self.status.dry_run = sample.dry_run;
+        self.status.read_only = sample.read_only;
         self.status.limits = quota.limits;
         self.status.processes = quota.processes;
         self.status.calls = sample.calls;

@@ -49,7 +49,7 @@ function legend(limit) {
 
 /** @param {Limit} limit */
 function spenders(limit) {
-  const all = Object.entries(limit.spenders).filter(([, spend]) => spend.last_hour + spend.queued > 0);
+  const all = Object.entries(limit.spenders).filter(([, spend]) => spend.last_hour + spend.longest_wait_seconds > 0);
   const total = all.reduce((sum, [, spend]) => sum + spend.last_hour, 0);
   // By share to the nearest tenth, so that like spenders do not change places every second.
   const rank = (/** @type {number} */ spent) => Math.round((10 * spent) / (total || 1));

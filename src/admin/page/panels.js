@@ -34,10 +34,10 @@ export function verdict({ problems, time }) {
 
 /** @param {Status} status */
 export function modes({ venues }) {
-  return Object.entries(venues).map(([venue, { dry_run }]) =>
+  return Object.entries(venues).map(([venue, { dry_run, read_only }]) =>
     dry_run
       ? make("span.mode.dry", make("b", `${venue} · ${say("dry_run")}`), ` ${say("pretended")}`)
-      : make("span.mode", make("b", venue), ` · ${say("orders_sent")}`),
+      : make("span.mode", make("b", venue), ` · ${say(read_only ? "read_only" : "real_orders")}`),
   );
 }
 

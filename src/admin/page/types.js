@@ -40,6 +40,7 @@
  * @typedef {object} Venue
  * @property {Record<string, Limit>} limits
  * @property {boolean} dry_run
+ * @property {boolean} read_only
  * @property {Record<string, Record<string, number>>} refusals
  * @property {Cap[]} caps
  * @property {Feed[]} feeds

@@ -343,10 +343,13 @@ fn the_record_says_that_a_socket_came_back_and_how_an_unknown_order_ended() {
 fn each_venues_mode_is_in_the_status_and_the_metrics() {
     let rig = Rig::new(Sim::builder().quiet());
     let binance = rig.public(Binance, "dry_run = true");
-    let watched = Watched::on(rig, Upbit, &binance);
+    let data = format!("[venues.data]\nkind = \"upbit\"\nurl = \"{}\"\n", rig.sim.url());
+    let watched = Watched::on(rig, Upbit, &(data + &binance));
     let modes = || ["binance", "upbit"].map(|venue| watched.status()["venues"][venue]["dry_run"].as_bool());
     eventually("both modes", || modes() == [Some(true), Some(false)]);
     assert_eq!(metric(&watched.running, "moorline_dry_run{venue=\"binance\"}"), Some(1.0));
     let printed = watched.printed();
-    assert!(printed.contains("binance: DRY RUN") && printed.contains("upbit: orders are sent"), "{printed}");
+    for mode in ["binance: DRY RUN", "upbit: real orders", "data: read-only"] {
+        assert!(printed.contains(mode), "{printed}");
+    }
 }
