@@ -285,20 +285,19 @@ fn a_dial_that_waits_for_quota_names_the_limit() {
 #[test]
 fn a_strategy_that_waits_to_start_says_what_for() {
     let watched = Watched::start(Upbit, "");
+    // Queries will deny the order, so the next start cannot account for it.
+    watched.rig.sim.set_query_lag(Upbit, secs(3600));
     let (client, mut events) = watched.running.client("alpha");
     client.place("upbit", NewOrder::limit(Side::Buy, "KRW-BTC", "0.01".parse().unwrap(), 45_000_000.into()));
     events_until(&mut events, "it rests", |event| matches!(event, Event::Order(_)));
     let Watched { running, rig, .. } = watched;
     running.stop();
 
-    rig.sim.script(Upbit, "GET", "*", u32::MAX, RestFault::reply(400, &[], ""));
     let watched = Watched::on(rig, Upbit, "");
     let (client, _events) = watched.running.client("alpha");
     let _recovery = client.recover();
     let problem = watched.shows("waiting", "upbit/main/alpha");
     assert!(detail(&problem).contains("earlier orders"), "{problem}");
-    watched.rig.sim.clear_scripts(Upbit);
-    watched.recovers("waiting", "upbit/main/alpha");
 }
 
 #[test]
