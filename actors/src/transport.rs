@@ -293,6 +293,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_refused_handshake_keeps_its_reason_and_not_our_token() {
+        let refusal = Response::new(401, [], "no_authorization_ip for abc.def");
+        let cleaned = without_echo(refusal, &[("authorization", "Bearer abc.def".into())]);
+        assert_eq!(cleaned.body(), b"no_authorization_ip for [hidden]");
+    }
+
+    #[test]
     fn a_call_that_was_frozen_past_its_timeout_takes_no_further_step() {
         let timeout = Duration::from_millis(20);
         let ended = actix::System::new().block_on(async {

@@ -88,12 +88,14 @@ impl Unordered {
         }
         self.newest = self.newest.max(Some(trade.time));
         self.ages.push_back((trade.time, trade.id));
+        // One absurd time must not make us forget the ids of trades that are still arriving.
+        let now = trade.time.min(cursor.time);
         while let Some(&(time, id)) = self.ages.front()
-            && (trade.time.duration_since(time) > REMEMBERED_FOR || self.ages.len() > MOST_REMEMBERED)
+            && (now.duration_since(time) > REMEMBERED_FOR || self.ages.len() > MOST_REMEMBERED)
         {
             self.ages.pop_front();
             self.seen.remove(&id);
-            self.horizon = self.horizon.max(Some(time));
+            self.horizon = self.horizon.max(Some(time.min(now)));
         }
         deliver(trade, cursor, out);
         self.first.get_or_insert(*cursor);

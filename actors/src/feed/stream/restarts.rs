@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 use super::checks::top;
 use super::{Assembly, Depth, Stream, sequence};
 use crate::event::Event;
@@ -11,6 +13,8 @@ use crate::time::Time;
 
 /// REST, or a new socket, does not trail what we have delivered for longer than this.
 pub(super) const MOST_LAG: Duration = Duration::from_secs(3);
+/// A trade that is stamped further than this after both its arrival and a later ticker has an absurd time.
+const MOST_AHEAD: SignedDuration = SignedDuration::from_mins(5);
 
 impl Stream {
     /// Whether a new socket's message replaces a value from before a break although it ranks lower.
@@ -22,6 +26,7 @@ impl Stream {
 
     /// Whether REST still ranks below our last value, and yet shows another price or has moved since it was
     /// last asked. A poll that merely counts differently from the stream does neither.
+    /// Also true if our last trade is from the future.
     pub(super) fn has_restarted(&mut self, polled: &Event, asked: Time) -> bool {
         let latest = self.latest.as_ref().map(|(event, _)| event);
         let (ours, differs) = match (latest, polled) {
@@ -37,7 +42,13 @@ impl Stream {
         let earlier = std::mem::replace(&mut self.lower_sequence, lower);
         let has_moved = earlier.is_some() && earlier != lower;
         let is_late = self.latest.as_ref().is_none_or(|(_, at)| asked >= *at + MOST_LAG);
-        lower.is_some() && is_late && (differs || has_moved)
+        let is_from_the_future = match (latest, polled) {
+            (Some(Event::Trade(trade)), Event::Ticker(ticker)) if self.has_venue_ids => {
+                trade.time.duration_since(ticker.time.max(trade.received)) > MOST_AHEAD
+            }
+            _ => false,
+        };
+        is_late && (is_from_the_future || (lower.is_some() && (differs || has_moved)))
     }
 
     /// Forgets the ids, and goes on from what REST has shown.

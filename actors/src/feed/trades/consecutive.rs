@@ -5,7 +5,7 @@
 //! | Its id | Its time | It is |
 //! |---|---|---|
 //! | 101 | | The next one |
-//! | 7 | No later than any delivered | A repeat from a lagging socket, and is dropped |
+//! | 7 | No later than 100's | A repeat from a lagging socket, and is dropped |
 //! | 7 | Later | The first that we see since ids restarted, or 100 was absurd. It follows a gap |
 //! | 900 | No earlier than 100's | Held, until the hole is filled or becomes a gap |
 //! | 900 | Earlier | Absurd, or from before a restart, and is dropped |
@@ -21,7 +21,7 @@ use crate::venue::Cursor;
 #[derive(Debug)]
 pub(super) struct Consecutive {
     held: BTreeMap<u64, Trade>,
-    /// The latest time of any trade delivered.
+    /// The later time of the last two trades delivered, so that one absurd time is soon forgotten.
     newest: Timestamp,
     /// When ids last restarted. Older trades are behind that gap, whatever their ids.
     restarted: Timestamp,
@@ -73,7 +73,7 @@ impl Consecutive {
 
     #[inline]
     fn deliver(&mut self, trade: Trade, cursor: &mut Cursor, out: &mut Vec<Event>) {
-        self.newest = self.newest.max(trade.time);
+        self.newest = cursor.id.map_or(trade.time, |_| cursor.time.max(trade.time));
         super::deliver(trade, cursor, out);
     }
 

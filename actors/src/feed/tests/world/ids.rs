@@ -21,7 +21,7 @@ impl World {
         let time = self.clocks().venue;
         let tape = &mut self.tapes[symbol];
         let plain = Trade { size: FORGED_SIZE, time, ..*tape.trades.last().unwrap() };
-        let forged = match (self.plan.consecutive, self.random.random_range(0..4)) {
+        let forged = match (self.plan.consecutive, self.random.random_range(0..6)) {
             (true, 0) => {
                 tape.next_id -= 1_000_000;
                 tape.restarted_at = tape.trades.len();
@@ -29,9 +29,11 @@ impl World {
             }
             (true, 1) => return tape.next_id += 1000,
             (true, 2) => Trade { id: 1, sequence: 1, ..plain },
+            (true, 3) => Trade { id: 1, time: time + YEAR, ..plain },
+            (true, 4) => Trade { id: u64::MAX, time: time + YEAR, ..plain },
             (true, _) => Trade { id: u64::MAX, sequence: u64::MAX, ..plain },
             (false, kind) => {
-                let time = if kind < 2 { time + YEAR } else { time - YEAR };
+                let time = if kind < 3 { time + YEAR } else { time - YEAR };
                 Trade {
                     id: self.random.random(),
                     sequence: time.as_millisecond().max(0) as u64,
