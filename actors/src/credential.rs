@@ -13,11 +13,12 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::sync::{Notify, oneshot};
 
-use crate::error::NotSent;
-use crate::limit::{Call, Claim, Limiter, Observation, Outcome, Settlement, USE_BY, exchange};
+use crate::error::{NotSent, readable};
+use crate::limit::{Call, Claim, Limiter, Observation, Outcome, Settlement, StoreFailure, USE_BY, exchange};
 use crate::store::{Store, StoreError, Transaction, Worker};
 use crate::supervisor::attach;
-use crate::telemetry::{Note, Reporter};
+use crate::telemetry::status::Trouble;
+use crate::telemetry::{Note, Problem, Reporter};
 use crate::time::{Clock, Time};
 
 /// How long a start or a stop waits for the store.
@@ -71,9 +72,9 @@ impl Ledger {
         let give_up = clock.now() + STORE_WAIT;
         loop {
             let claim = ledger.limiter.borrow_mut().claim(false, clock.now());
-            match ledger.put(claim.clone()).await {
+            match ledger.put_in_time(claim.clone()).await {
                 Ok(settlement) => {
-                    ledger.limiter.borrow_mut().handle_settlement(Some(settlement), &claim, clock.now());
+                    ledger.limiter.borrow_mut().handle_settlement(Ok(settlement), &claim, clock.now());
                     return Ok(ledger);
                 }
                 Err(error) if clock.now() > give_up => return Err(error),
@@ -83,7 +84,7 @@ impl Ledger {
     }
 
     /// The claim is queued at once. Whatever becomes of it, the limiter learns whether orders are halted.
-    fn put(self: &Rc<Self>, claim: Claim) -> impl Future<Output = Result<Settlement, StoreError>> + use<> {
+    fn put(self: &Rc<Self>, claim: Claim) -> impl Future<Output = Result<Settlement, StoreFailure>> + use<> {
         let (ledger, record, venue) = (self.clone(), self.record.clone(), self.venue);
         let visit = self.store.run(move |store| {
             let mut answer = None;
@@ -95,12 +96,23 @@ impl Ledger {
                 answer = Some(settlement);
                 Ok(text)
             });
+            let updated =
+                updated.map_err(|error| StoreFailure { cause: error.0, is_locked: store.is_locked() });
             Ok((updated.map(|()| answer), store.is_halted()))
         });
         async move {
-            let (answer, halted) = visit.await?;
+            let failure = |cause| StoreFailure { cause, is_locked: false };
+            let (answer, halted) = visit.await.map_err(|error| failure(error.0))?;
             ledger.limiter.borrow_mut().handle_halt(halted);
-            answer?.ok_or_else(|| StoreError("the store did not apply a change".into()))
+            answer?.ok_or_else(|| failure("the store did not apply a change".into()))
+        }
+    }
+
+    /// For a start or a stop, which must not hang on a stalled store.
+    async fn put_in_time(self: &Rc<Self>, claim: Claim) -> Result<Settlement, StoreError> {
+        match tokio::time::timeout(STORE_WAIT, self.put(claim)).await {
+            Ok(answer) => answer.map_err(|failure| StoreError(failure.cause)),
+            Err(_) => Err(StoreError("the store does not answer; its disk or server may be stalled".into())),
         }
     }
 
@@ -126,8 +138,9 @@ impl Ledger {
             // Detached, so that the answer is not lost if an actor restarts meanwhile.
             actix_rt::spawn(async move {
                 let answer = answer.await;
-                ledger.log_store(answer.as_ref().err(), claim.durable);
-                ledger.limiter.borrow_mut().handle_settlement(answer.ok(), &claim, ledger.clock.now());
+                ledger.log_unsaved_pause(answer.as_ref().err().filter(|_| claim.durable));
+                ledger.limiter.borrow_mut().handle_settlement(answer, &claim, ledger.clock.now());
+                ledger.log_store();
                 ledger.pump();
             });
         }
@@ -136,12 +149,17 @@ impl Ledger {
         }
     }
 
-    fn log_store(&self, error: Option<&StoreError>, had_pause: bool) {
-        let venue = self.venue;
-        let unsaved = error.filter(|_| had_pause);
-        if let (false, Some(error)) = (self.pause_unsaved.replace(unsaved.is_some()), unsaved) {
+    fn log_unsaved_pause(&self, unsaved: Option<&StoreFailure>) {
+        if let (false, Some(failure)) = (self.pause_unsaved.replace(unsaved.is_some()), unsaved) {
+            let (venue, error) = (self.venue, &failure.cause);
             tracing::error!(event = "pause_not_saved", venue, %error, "until it is saved, a restart or another process would not know of this pause");
         }
+    }
+
+    /// Logs the start or the end of an outage. A stalled store gives no answer to prompt this, so the sampler does.
+    pub fn log_store(&self) {
+        let (venue, limiter) = (self.venue, self.limiter.borrow());
+        let error = limiter.store_problem(self.clock.now());
         match (self.store_failing.replace(error.is_some()), error) {
             (false, Some(error)) => {
                 tracing::error!(event = "store_down", venue, %error, "going on within this process's standing share");
@@ -149,6 +167,12 @@ impl Ledger {
             (true, None) => tracing::info!(event = "store_up", venue, "the shared state works again"),
             _ => {}
         }
+    }
+
+    pub fn distance_problem(&self) -> Option<Problem> {
+        let round_trip = readable(self.limiter.borrow().costly_round_trip(self.clock.now())?);
+        let detail = format!("each update takes {round_trip}, so some quota goes unused; use a nearer Redis");
+        Some(Problem { kind: Trouble::StoreSlow, part: String::new(), detail, since: None })
     }
 
     fn log(&self, observation: Observation, now: Time) {
@@ -225,8 +249,7 @@ impl Ledger {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let claim = self.limiter.borrow_mut().farewell(self.clock.now());
-        let saved = tokio::time::timeout(STORE_WAIT, self.put(claim)).await;
-        if let Err(error) = saved.unwrap_or_else(|_| Err(StoreError("the store did not answer".into()))) {
+        if let Err(error) = self.put_in_time(claim).await {
             tracing::error!(event = "store_down", venue = self.venue, %error, "the latest spend and bans were not saved");
         }
     }

@@ -44,7 +44,7 @@ pub struct Profile {
     /// Whether an order whose reply is lost must be found by its terms, for want of a client id.
     pub(crate) orders_without_ids: bool,
     pub(crate) throttled_orders_may_execute: bool,
-    every_call: Cost,
+    pub(crate) every_call: Cost,
     unknown_call: Cost,
     /// What an unlisted call is taken to do. By default a `GET` reads, and any other may do anything.
     unknown_action: Option<Action>,
@@ -397,6 +397,11 @@ impl Profile {
                 (limit.max, limit.per) = (figures.max, figures.per);
             }
         }
+    }
+
+    /// Whether a dial of this cost counts against a limit that REST calls use as well.
+    pub(crate) fn shares_limits_with_rest(&self, cost: &Cost) -> bool {
+        cost.keys().any(|unit| self.every_call.contains_key(unit) || self.unknown_call.contains_key(unit))
     }
 
     /// Looks a call up by its method, path, operation and parameters.

@@ -92,10 +92,10 @@ impl Directory {
         self.rest.pipeline.ledger.limiter.borrow_mut().handle_clock(measured, self.rest.now());
     }
 
-    pub async fn read_clock(&self) -> Result<(), CallError> {
+    pub async fn read_clock(&self, lane: Lane) -> Result<(), CallError> {
         let venue = &self.rest.pipeline.setup.venue;
         let Some(request) = venue.time_request() else { return Ok(()) };
-        let response = self.rest.send(request).await?;
+        let response = self.rest.in_lane(lane, self.rest.read_deadline).send(request).await?;
         let stamp =
             venue.read_time(&response).ok_or_else(|| CallError::BadReply("it holds no time".into()))?;
         self.learn_clock(&response, stamp, Duration::from_millis(1));
@@ -104,10 +104,18 @@ impl Directory {
         Ok(())
     }
 
+    /// Reads the clock again after each refused timestamp. A cancel may be waiting for that, so it goes in their lane.
+    async fn settle_doubts(&self) {
+        loop {
+            self.rest.pipeline.clock_doubted.notified().await;
+            let _ = self.read_clock(Lane::Cancel).await;
+        }
+    }
+
     async fn discover(&self) {
         let ledger = &self.rest.pipeline.ledger;
         let stored = ledger.limiter.borrow().knows_limits();
-        let _ = self.read_clock().await;
+        let _ = self.read_clock(Lane::Order).await;
         if !stored {
             let _ = self.fetch(CATALOG_FRESH).await;
         }
@@ -115,14 +123,8 @@ impl Directory {
         ledger.pump();
     }
 
-    /// Repeats `work` every `period`, sooner after a failure or when `nudged`.
-    async fn keep_up(
-        &self,
-        what: &str,
-        period: Duration,
-        work: impl AsyncFn() -> Result<(), CallError>,
-        nudged: impl AsyncFn(),
-    ) {
+    /// Repeats `work` every `period`, sooner after a failure.
+    async fn keep_up(&self, what: &str, period: Duration, work: impl AsyncFn() -> Result<(), CallError>) {
         let mut failures = 0;
         loop {
             let wait = match work().await {
@@ -138,10 +140,7 @@ impl Directory {
                     doubling(CATALOG_FRESH, Duration::from_secs(60), failures)
                 }
             };
-            tokio::select! {
-                () = self.rest.pipeline.ledger.clock.sleep_until(self.rest.now() + wait) => {}
-                () = nudged() => {}
-            }
+            self.rest.pipeline.ledger.clock.sleep_until(self.rest.now() + wait).await;
         }
     }
 }
@@ -153,17 +152,15 @@ impl Actor for Reference {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let directory = self.0.clone();
+        attach(ctx, async move { directory.settle_doubts().await });
+        let directory = self.0.clone();
         attach(ctx, async move {
             directory.discover().await;
             // The first reading paid for a new connection, so the second, which follows at once, is sharper.
-            let doubted = async || directory.rest.pipeline.clock_doubted.notified().await;
             let clock =
-                directory.keep_up("clock", CLOCK_EVERY, async || directory.read_clock().await, doubted);
+                directory.keep_up("clock", CLOCK_EVERY, async || directory.read_clock(Lane::Order).await);
             let fetch = async || directory.fetch(CATALOG_FRESH).await.map(drop);
-            tokio::join!(
-                clock,
-                directory.keep_up("catalog", CATALOG_EVERY, fetch, async || std::future::pending().await)
-            );
+            tokio::join!(clock, directory.keep_up("catalog", CATALOG_EVERY, fetch));
         });
     }
 }

@@ -118,7 +118,8 @@ impl Site {
             .map_err(|error| StoreError(format!("TLS cannot be set up for {name}: {error}")))?;
         let guests = setup.has_guests.then(|| KeySetup::guest("").scope());
         let accounts: BTreeSet<_> = setup.keys.iter().map(|key| key.scope()).chain(guests).collect();
-        let limiter = Limiter::new(&setup.profile, &Vec::from_iter(accounts.clone()), clock.now());
+        let mut limiter = Limiter::new(&setup.profile, &Vec::from_iter(accounts.clone()), clock.now());
+        limiter.has_listed_keys = setup.keys.iter().any(|key| key.signer.is_some());
         let ledger =
             Ledger::open(name, &setup.record, limiter, (store.clone(), clock), reporter.clone()).await?;
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 pub use crate::halt::Halt;
+pub use crate::limit::lift_pauses;
 pub use crate::orders::caps::{
     Allowance, Charge, Charged, Denial, KnownOrder, OpenCap, OpenCount, SharedTotals, Standing, Usage,
     VenueOrderId,
@@ -75,6 +76,11 @@ pub trait Store: Send {
 
     /// Whether new orders are halted. It is known even while no record can be had.
     fn is_halted(&self) -> bool;
+
+    /// Whether the last update failed because another process holds the store's lock.
+    fn is_locked(&self) -> bool {
+        false
+    }
 
     /// Replaces the record under `key`. A `durable` change must outlast a power cut.
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError>;

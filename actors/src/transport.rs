@@ -141,8 +141,6 @@ impl Transport {
             let span = (sent, self.clock.now());
             let (status, headers) = (reply.status().as_u16(), reply.headers().clone());
             if reply.status().is_informational() {
-                // awc takes this for the whole reply and pools the connection, where the next call would get the rest.
-                self.client.replace((self.new_client)());
                 return Err(Failure::MaybeSent(format!(
                     "an interim reply, HTTP {status}, came in place of an answer"
                 )));
@@ -156,7 +154,13 @@ impl Transport {
             };
             Ok(Response::received(status, headers, body, span))
         };
-        self.in_time(call).await
+        let result = self.in_time(call).await;
+        // After a timeout or a reset, the idle connections are likely to be dead as well. After an interim reply,
+        // awc has pooled a connection on which the next call would get the rest.
+        if matches!(result, Err(Failure::MaybeSent(_))) {
+            self.client.replace((self.new_client)());
+        }
+        result
     }
 
     /// Opens a WebSocket. Returns it with whatever was read beyond the handshake.

@@ -174,8 +174,10 @@ pub enum Reach {
     Caller,
     /// Calls that count against the same limits as this one.
     Group,
-    /// Calls that count this unit.
+    /// Calls that count this unit. For a call that does not, those that count its own units.
     Unit(&'static str),
+    /// Calls to the same route, as after a firewall's 403. They try one at a time until one gets through.
+    Route,
 }
 
 /// What a reply's header says of a limit.
@@ -353,6 +355,26 @@ pub struct Receipt {
     pub has_ended: bool,
 }
 
+/// What one bulk cancel has done.
+#[derive(Debug, Clone)]
+pub struct BulkCancel {
+    /// The symbol and the venue's id of each order that it took.
+    pub orders: Vec<(&'static str, String)>,
+    /// What may still be open.
+    pub leftover: Leftover,
+}
+
+/// What may still be open after a bulk cancel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Leftover {
+    /// The reply comes from the venue's engine, which has closed every order.
+    Nothing,
+    /// Only a list can tell, as the venue has merely accepted the cancels or leaves some kinds of order alone.
+    Unconfirmed,
+    /// It took as many orders as one call may.
+    More,
+}
+
 impl Rest {
     /// The venue's time by its last reply if its orders have no client ids, and otherwise this host's.
     pub fn time_by_replies(&self) -> Timestamp {
@@ -430,9 +452,23 @@ pub trait Trading {
         unsupported("typed cancels; send a raw request")
     }
 
-    /// Cancels as many open orders on these symbols as the venue's bulk call will.
-    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
-        Ok(())
+    /// The same by the id that we sent, for an order whose reply has not come.
+    async fn cancel_by_client_id(
+        &self,
+        rest: &Rest,
+        symbol: &str,
+        client_id: &str,
+    ) -> Result<Option<Report>, CallError> {
+        Ok(None)
+    }
+
+    /// Cancels the open orders on one symbol, or on all, with one call. `None` if the venue has no such call.
+    async fn cancel_open(
+        &self,
+        rest: &Rest,
+        symbol: Option<&'static str>,
+    ) -> Result<Option<BulkCancel>, CallError> {
+        Ok(None)
     }
 
     /// An order's state, with its fills. `None` if the venue says that it has no such order.

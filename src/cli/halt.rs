@@ -21,7 +21,7 @@ fn default_dir(file: &SettingsFile) -> Option<PathBuf> {
 }
 
 /// The file's state directory and Redis. It needs none of the venues' keys, and `store::open` opens it.
-fn location(file: &SettingsFile) -> Result<Location, Failure> {
+pub(super) fn location(file: &SettingsFile) -> Result<Location, Failure> {
     match default_dir(file) {
         Some(dir) => Ok(Location::on_host(dir)),
         None => Ok(Settings::location_of(&file.path())?),

@@ -6,8 +6,10 @@ mod halt;
 mod init;
 mod orders;
 mod output;
+mod pauses;
 mod simulate;
 mod status;
+mod waiting;
 mod watch;
 
 use std::io;
@@ -67,7 +69,11 @@ enum Command {
     /// Block new orders in every process, until `resume`; cancels still go
     Halt,
     /// Allow new orders again
-    Resume,
+    Resume {
+        /// Also lift the stored throttles and bans, if you know that the venue has no such pause
+        #[arg(long)]
+        pauses: bool,
+    },
     /// Run the simulator alone, for any client
     Sim(simulate::Simulate),
 }
@@ -88,6 +94,8 @@ enum Failure {
     Sim(#[from] moorline_sim::SimError),
     #[error(transparent)]
     Output(#[from] io::Error),
+    #[error("{0}")]
+    GaveUp(String),
     #[error("{0}")]
     Other(String),
 }
@@ -189,7 +197,12 @@ async fn run(command: Command, file: SettingsFile) -> Outcome {
         Command::Order(order) => order.run(&file, signals).await,
         Command::Balances(at) => at.balances(&file, signals).await,
         Command::Halt => halt::halt(&file),
-        Command::Resume => halt::resume(&file),
+        Command::Resume { pauses } => {
+            if pauses {
+                pauses::lift(&file)?;
+            }
+            halt::resume(&file)
+        }
         Command::Sim(simulate) => simulate.run(signals).await,
     }
 }

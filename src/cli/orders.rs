@@ -8,6 +8,7 @@ use moorline_actors::venue::parse_decimal;
 use tokio::time::timeout;
 
 use super::output::{Lines, say};
+use super::waiting::{Patience, explained};
 use super::{Failure, Outcome, SettingsFile, note_dry_runs, start_in_any_state, unless_interrupted};
 use crate::signals::Signals;
 use crate::{
@@ -35,6 +36,8 @@ pub(super) enum OrderCommand {
         symbol: String,
         /// The venue's id, as `order open` prints it
         id: String,
+        #[command(flatten)]
+        patience: Patience,
     },
     /// Cancel every open order of the account, and wait until they are closed
     CancelAll {
@@ -42,6 +45,8 @@ pub(super) enum OrderCommand {
         at: At,
         /// Only on this symbol
         symbol: Option<String>,
+        #[command(flatten)]
+        patience: Patience,
     },
     /// Drop an order's entry from the journal. Nothing is sent to the venue
     Forget {
@@ -112,24 +117,35 @@ fn decimal(text: &str) -> Result<Decimal, &'static str> {
 
 impl At {
     /// Starts the venue, and prints the lines that `work` makes.
-    pub async fn print(
+    async fn print(
         &self,
         file: &SettingsFile,
         mut signals: Signals,
+        patience: Option<Patience>,
         work: impl AsyncFnOnce(&Client, &mut Lines) -> Result<(), CallError>,
     ) -> Outcome {
         let (running, mut lines) =
             (start_in_any_state(file.settings_for(&self.venue)?)?, Lines::new(self.json));
         let print = async {
-            work(&running.client(CALLER).0, &mut lines).await?;
+            let client = running.client(CALLER).0;
+            let work = work(&client, &mut lines);
+            match patience {
+                Some(patience) => patience.bound(&running, work).await??,
+                None => explained(&running, work).await?,
+            }
             lines.flush()?;
             Ok(ExitCode::SUCCESS)
         };
-        unless_interrupted(&mut signals, print).await
+        let outcome = unless_interrupted(&mut signals, print).await;
+        if matches!(outcome, Err(Failure::GaveUp(_))) {
+            // A stop in order would go on waiting for the cancels.
+            std::mem::forget(running);
+        }
+        outcome
     }
 
     pub async fn balances(&self, file: &SettingsFile, signals: Signals) -> Outcome {
-        self.print(file, signals, async |client, lines| {
+        self.print(file, signals, None, async |client, lines| {
             client
                 .balances(&self.venue)
                 .await
@@ -143,14 +159,14 @@ impl OrderCommand {
     pub async fn run(self, file: &SettingsFile, signals: Signals) -> Outcome {
         match self {
             OrderCommand::Place(place) => place.run(file, signals).await,
-            OrderCommand::Cancel { at, symbol, id } => {
-                at.print(file, signals, async |client, lines| {
+            OrderCommand::Cancel { at, symbol, id, patience } => {
+                at.print(file, signals, Some(patience), async |client, lines| {
                     client.cancel_by_venue_id(&at.venue, &symbol, &id).await.map(|order| lines.order(&order))
                 })
                 .await
             }
-            OrderCommand::CancelAll { at, symbol } => {
-                at.print(file, signals, async |client, lines| {
+            OrderCommand::CancelAll { at, symbol, patience } => {
+                at.print(file, signals, Some(patience), async |client, lines| {
                     client
                         .cancel_all(&at.venue, symbol.as_deref())
                         .await
@@ -160,7 +176,7 @@ impl OrderCommand {
             }
             OrderCommand::Forget { id } => forget(file, id.trim()),
             OrderCommand::Open { at, symbol } => {
-                at.print(file, signals, async |client, lines| {
+                at.print(file, signals, None, async |client, lines| {
                     client
                         .open_orders(&at.venue, symbol.as_deref())
                         .await
@@ -212,12 +228,12 @@ impl Place {
             let _ = client.instrument(venue, &order.symbol).await;
             Ok(ExitCode::SUCCESS)
         };
-        unless_interrupted(&mut signals, prepare).await?;
+        unless_interrupted(&mut signals, explained(&running, prepare)).await?;
 
         let may_rest = order.can_rest();
         let id = if self.force { client.place_forced(venue, order) } else { client.place(venue, order) };
         let settled = tokio::select! {
-            order = next_state(&mut events, &id, may_rest) => order,
+            order = explained(&running, next_state(&mut events, &id, may_rest)) => order,
             () = tokio::time::sleep(self.wait) => None,
             () = signals.next() => None,
         };

@@ -47,6 +47,7 @@ pub(super) struct SqliteStore {
     pub(super) dir: Arc<StateDir>,
     pub(super) clock: HostClock,
     clock_saved: Time,
+    is_locked: bool,
 }
 
 /// The clock's boot time, its last reading, and the wall clock's reading at that moment.
@@ -94,7 +95,7 @@ impl SqliteStore {
             Ok(HostClock { own: clock, stored_boot: Arc::new(clock.boot.0.into()) })
         };
         let clock = prepare().map_err(|error| dir.error(&error))?;
-        Ok(SqliteStore { database: shared, dir, clock, clock_saved: Time(0) })
+        Ok(SqliteStore { database: shared, dir, clock, clock_saved: Time(0), is_locked: false })
     }
 
     #[cfg(feature = "cli")]
@@ -148,6 +149,10 @@ impl Store for SqliteStore {
         self.dir.is_halted()
     }
 
+    fn is_locked(&self) -> bool {
+        self.is_locked
+    }
+
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError> {
         let shared = self.database.connection.clone();
         let mut run = || {
@@ -159,7 +164,11 @@ impl Store for SqliteStore {
             let swapped = self.swap(database, key, change);
             database.pragma_update(None, "synchronous", "normal").and(swapped)
         };
-        let swapped = run().map_err(|error| self.dir.error(&error))?;
+        let swapped = run();
+        self.is_locked = swapped
+            .as_ref()
+            .is_err_and(|error| error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy));
+        let swapped = swapped.map_err(|error| self.dir.error(&error))?;
         swapped.map_err(|problem| damaged(&self.dir.path, format_args!("the record of {key}: {problem}")))
     }
 }

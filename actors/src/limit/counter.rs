@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Lane;
 use super::cut::Cut;
-use super::holds::Holds;
+use super::holds::{Guesses, Holds};
 use super::record::{Award, Bid, HINDSIGHT, Usage, Waiting};
 use crate::time::{CLOCK_GRAIN, Time, VenueClock, micros};
 
@@ -43,6 +43,17 @@ pub(super) struct Moment {
     pub clock: Option<VenueClock>,
 }
 
+/// What all bids of one claim have in common.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct BidTerms {
+    /// How many processes share the venue. With none, this one is leaving and keeps nothing.
+    pub processes: u64,
+    /// How long after it was put on record a call that is never settled can still arrive.
+    pub latest_arrival: Duration,
+    /// How long the answer may take to come back from a distant store.
+    pub travel: Duration,
+}
+
 /// A header's figure that later ones are compared with.
 #[derive(Debug, Clone, Copy)]
 struct Baseline {
@@ -57,6 +68,9 @@ pub(super) struct Counter {
     pub key: Arc<str>,
     pub rule: Rule,
     pub holds: Holds,
+    guesses: Guesses,
+    /// Our usage as the other processes last saw it.
+    on_record: Usage,
     peers: Vec<Usage>,
     credit: u64,
     spare: u64,
@@ -82,6 +96,8 @@ impl Counter {
             key,
             rule,
             holds: Holds::default(),
+            guesses: Guesses::default(),
+            on_record: Usage::default(),
             peers: Vec::new(),
             credit: 0,
             spare: 0,
@@ -110,6 +126,21 @@ impl Counter {
             .map_or(rolling, |clock| clock.window_end(clock.latest(arrived), self.rule.per).min(rolling))
     }
 
+    /// Holds the cost of a call that has ended, and that may arrive as late as `latest`.
+    pub fn hold(&mut self, cost: u64, latest: Time, at: Moment) {
+        let until = self.expiry(latest, at);
+        self.holds.add(until, cost);
+        if latest > at.now {
+            self.guesses.add(self.expiry(at.now, at), until, cost);
+        }
+    }
+
+    /// Our own holds that count against a call of this lane.
+    fn held_for(&self, lane: Lane, now: Time) -> u64 {
+        let guessed = if lane == Lane::Cancel { self.guesses.total(now) } else { 0 };
+        self.holds.total(now).saturating_sub(guessed)
+    }
+
     fn allowance(&self, now: Time) -> u64 {
         ((self.rule.max as f64 * self.rule.utilization * self.cut.left(now) + 1e-9) as u64).max(1)
     }
@@ -129,13 +160,13 @@ impl Counter {
         seen.filter(|(until, _)| *until > at).map(|(_, amount)| amount).max().unwrap_or(0)
     }
 
-    /// What other processes, and outsiders, have spent of the window.
-    pub fn spent_by_others(&self, now: Time) -> (u64, u64) {
-        let peers = self
-            .peers
-            .iter()
-            .map(|peer| peer.holds.total(now) + if now < peer.lapses { peer.open } else { 0 });
-        (peers.sum(), self.outside(now))
+    /// What running processes, ended ones and outsiders have spent of the window.
+    pub fn spent_by_others(&self, now: Time) -> (u64, u64, u64) {
+        let spent = |ended: bool| {
+            let peers = self.peers.iter().filter(|peer| peer.ended == ended);
+            peers.map(|peer| peer.held(now) + if now < peer.lapses { peer.open } else { 0 }).sum()
+        };
+        (spent(false), spent(true), self.outside(now))
     }
 
     /// The total, over all of Moorline's processes, that a call of this lane may bring the counter to.
@@ -165,8 +196,8 @@ impl Counter {
 
     /// Whether the call fits, as far as this process knows.
     pub fn fits(&self, lane: Lane, cost: u64, open: u64, at: Moment) -> bool {
-        let peers: u64 = self.peers.iter().map(|peer| peer.footprint(at.now)).sum();
-        let spent = peers + self.holds.total(at.now);
+        let peers: u64 = self.peers.iter().map(|peer| peer.footprint_for(lane, at.now)).sum();
+        let spent = peers + self.held_for(lane, at.now);
         // What looks like a neighbour may be a surcharge, which our open calls would then pay as well. Its
         // rate reads low, since our calls that a header had yet to count hide a part of it, so it is doubled.
         let surcharge = match self.aligned_to(at) {
@@ -178,9 +209,26 @@ impl Counter {
         spent + open + surcharge + cost <= self.ceiling(lane, cost, at)
     }
 
+    /// Whether a cancel that cannot be put on record stays within this process's part of the limit.
+    ///
+    /// The processes divide equally what the record last showed as free, leaving out `stuck` of them.
+    pub fn fits_own_part(&self, cost: u64, open: u64, stuck: u64, now: Time) -> bool {
+        let running = 1 + self.peers.iter().filter(|peer| !peer.ended).count() as u64;
+        let peers: u64 = self.peers.iter().map(|peer| peer.footprint_for(Lane::Cancel, now)).sum();
+        let recorded = self.on_record.footprint_for(Lane::Cancel, now);
+        let part = self.rule.max.saturating_sub(peers + recorded) / running.saturating_sub(stuck).max(1);
+        let unrecorded = (self.held_for(Lane::Cancel, now) + open).saturating_sub(recorded);
+        // A limit that is too small to divide still gives each process one call a window.
+        unrecorded == 0 || unrecorded + cost <= part
+    }
+
     /// The earliest at which settled spend alone leaves room for `cost`.
     pub fn room_at(&self, lane: Lane, cost: u64, now: Time) -> Time {
-        let bound = if lane == Lane::Cancel { self.rule.max } else { self.allowance(Time::NEVER).max(cost) };
+        if lane == Lane::Cancel {
+            // Some holds do not count against a cancel, so nothing is certain.
+            return now;
+        }
+        let bound = self.allowance(Time::NEVER).max(cost);
         let held = self.holds.total(now) + self.peers.iter().map(|peer| peer.holds.total(now)).sum::<u64>();
         let mut excess = (held + cost).saturating_sub(bound);
         if excess == 0 {
@@ -288,7 +336,7 @@ impl Counter {
     /// a neighbour. But no count rises from an earlier reading by more than what has arrived since.
     fn explained(&mut self, left: u64, sent: Time, open: u64, at: Moment) -> u64 {
         let held = |at: Time| {
-            let peers = self.peers.iter().map(|peer| peer.holds.total(at) + peer.open + peer.credit);
+            let peers = self.peers.iter().map(|peer| peer.held(at) + peer.open + peer.credit);
             self.holds.total(at) + open + peers.sum::<u64>()
         };
         let per = self.rule.per;
@@ -320,8 +368,9 @@ impl Counter {
             .for_each(|(until, _)| *until = new_end(*until));
     }
 
-    /// Gives up what we do not need, and says what we have and want. With no `processes`, we keep nothing.
-    pub fn bid(&mut self, open: u64, queued: u64, processes: u64, timeout: Duration, at: Moment) -> Bid {
+    /// Gives up what we do not need, and says what we have and want.
+    pub fn bid(&mut self, open: u64, queued: u64, terms: BidTerms, at: Moment) -> Bid {
+        let BidTerms { processes, latest_arrival, travel } = terms;
         let allowance = self.allowance(at.now);
         let of_half = |amount: u64| amount.checked_div(2 * processes).unwrap_or(0);
         // A dead process's share counts as spent for a window, so long windows get a smaller one.
@@ -330,30 +379,40 @@ impl Counter {
         // A call that needs the whole limit needs the room that we keep for cancels too.
         let needed = self.waiting.map_or(0, |waiting| waiting.cost).max(allowance);
         let wanted_spare = of_half(self.rule.max.saturating_sub(needed)).min(wanted_share);
-        let wanted = self.waiting.map_or(0, |waiting| queued.min(self.rule.max / 10).max(waiting.cost));
+        // A distant store is asked less often, so each answer must cover what the limit admits until the next.
+        let until_next_answer =
+            (self.rule.max as f64 * 2.0 * travel.div_duration_f64(self.rule.per)).ceil() as u64;
+        let up_to = |most: u64| self.waiting.map_or(0, |waiting| queued.min(most).max(waiting.cost));
+        let wanted = up_to(until_next_answer.max(self.rule.max / 10));
+        let wanted_in_turn = up_to(until_next_answer / processes.max(1));
         self.share = self.share.min(wanted_share);
         self.spare = self.spare.min(wanted_spare);
         self.credit = self.credit.min(wanted.max(self.share).max(self.kept));
         self.debt = 0;
         self.holds.forget_before(at.now - HINDSIGHT);
+        self.guesses.forget_before(at.now);
         let usage = Usage {
             holds: self.holds.clone(),
+            guesses: self.guesses.clone(),
             open,
             credit: self.credit,
             share: self.share,
             spare: self.spare,
-            linger: micros(2 * timeout + self.rule.per + CLOCK_GRAIN).unsigned_abs(),
+            linger: micros(latest_arrival + self.rule.per + CLOCK_GRAIN).unsigned_abs(),
+            window: micros(self.rule.per).unsigned_abs(),
             lapses: Time(0),
             outside: self.outside.iter().copied().find(|(until, _)| *until > at.now),
             waiting: self.waiting,
             cut: Some(self.cut).filter(|cut| !cut.is_over(at.now)),
+            ..Usage::default()
         };
         let ceiling = self.waiting.map_or(0, |waiting| self.ceiling(waiting.lane, waiting.cost, at));
         let (key, max) = (self.key.to_string(), self.rule.max);
-        Bid { key, usage, wanted, ceiling, wanted_share, wanted_spare, allowance, max }
+        Bid { key, usage, wanted, wanted_in_turn, ceiling, wanted_share, wanted_spare, allowance, max }
     }
 
     pub fn receive(&mut self, award: Award) {
+        self.on_record = award.recorded;
         self.credit += award.credit.saturating_sub(self.debt);
         self.spare += award.spare;
         self.cut = award.peers.iter().filter_map(|peer| peer.cut).fold(self.cut, Cut::deeper);

@@ -53,3 +53,35 @@ impl Holds {
         }
     }
 }
+
+/// The parts of holds that rest on a guess: that a call with no reply may be very late in arriving.
+///
+/// A guess holds back no cancel. Each entry is from when its cost is only a guess, when its hold ends, and the cost.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Guesses(Vec<(Time, Time, u64)>);
+
+impl Guesses {
+    pub fn add(&mut self, from: Time, until: Time, cost: u64) {
+        match self.0.last_mut() {
+            Some(last) if (last.0, last.1) == (from, until) => last.2 += cost,
+            _ if from < until && cost > 0 => self.0.push((from, until, cost)),
+            _ => {}
+        }
+    }
+
+    pub fn total(&self, at: Time) -> u64 {
+        self.0.iter().filter(|(from, until, _)| (*from..*until).contains(&at)).map(|(.., cost)| cost).sum()
+    }
+
+    pub fn append(&mut self, other: Guesses) {
+        self.0.extend(other.0);
+    }
+
+    pub fn forget_before(&mut self, at: Time) {
+        self.0.retain(|(_, until, _)| *until >= at);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -9,14 +9,17 @@ mod holds;
 mod limiter;
 mod meter;
 mod pauses;
+mod probes;
 mod queue;
 mod record;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use limiter::{Limiter, Observation};
+pub(crate) use limiter::{Limiter, Observation, StoreFailure};
+pub use record::lift_pauses;
 pub(crate) use record::{Claim, Settlement, exchange};
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +72,10 @@ pub(crate) struct Call {
     pub lane: Lane,
     /// The scope of the account that signs it.
     pub account: Option<&'static str>,
+    /// For a key that is not in the settings, the hash that its own pauses go by.
+    pub unlisted: Option<Arc<str>>,
+    /// The host name that it goes to, if that host has nothing to do with the REST host's limits.
+    pub other_host: Option<&'static str>,
     pub charges: Vec<Charge>,
     pub deadline: Time,
     /// The profile's route, for learning its true cost.

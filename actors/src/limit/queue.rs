@@ -1,6 +1,7 @@
 //! The order in which waiting calls are considered: by lane, then by fair share of cost.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -18,6 +19,10 @@ struct Line {
     account: Option<&'static str>,
     meters: Vec<usize>,
     discovers: bool,
+    /// A pause may reach one route, one unlisted key or one host name alone.
+    route: Option<String>,
+    unlisted: Option<Arc<str>>,
+    other_host: Option<&'static str>,
     contest: usize,
     /// Each caller that has calls here, by its number, with their tickets.
     callers: Vec<(usize, BTreeSet<u64>)>,
@@ -43,6 +48,7 @@ impl Contest {
 }
 
 /// Lines, contests and callers are kept for good: a profile has few kinds of call, and names are bounded.
+/// Unlisted keys are not bounded, so their lines go when they are empty.
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     calls: HashMap<u64, Call>,
@@ -55,23 +61,37 @@ pub(super) struct Queue {
 impl Queue {
     /// The number of the call's line, which is begun if there is none.
     fn line_of(&mut self, call: &Call) -> usize {
-        let Call { lane, account, discovers, .. } = *call;
+        let Call { lane, account, discovers, other_host, .. } = *call;
         let meters = || call.charges.iter().map(|charge| charge.meter);
         let is_its = |line: &Line| {
             (line.lane, line.discovers, line.account) == (lane, discovers, account)
+                && (&line.route, &line.unlisted, line.other_host) == (&call.route, &call.unlisted, other_host)
                 && line.meters.iter().copied().eq(meters())
         };
         self.lines.iter().position(is_its).unwrap_or_else(|| {
-            let meter = meters().next_back();
-            let known =
-                self.contests.iter().position(|contest| (contest.lane, contest.meter) == (lane, meter));
-            let contest = known.unwrap_or_else(|| {
-                self.contests.push(Contest { lane, meter, served: 0.0, turns: Vec::new() });
-                self.contests.len() - 1
+            let contest = self.contest_of(call);
+            self.lines.push(Line {
+                lane,
+                account,
+                meters: meters().collect(),
+                discovers,
+                route: call.route.clone(),
+                unlisted: call.unlisted.clone(),
+                other_host,
+                contest,
+                callers: Vec::new(),
+                deadlines: BTreeSet::new(),
             });
-            let (meters, (callers, deadlines)) = (meters().collect(), Default::default());
-            self.lines.push(Line { lane, account, meters, discovers, contest, callers, deadlines });
             self.lines.len() - 1
+        })
+    }
+
+    fn contest_of(&mut self, call: &Call) -> usize {
+        let (lane, meter) = (call.lane, call.charges.last().map(|charge| charge.meter));
+        let known = self.contests.iter().position(|contest| (contest.lane, contest.meter) == (lane, meter));
+        known.unwrap_or_else(|| {
+            self.contests.push(Contest { lane, meter, served: 0.0, turns: Vec::new() });
+            self.contests.len() - 1
         })
     }
 
@@ -100,19 +120,22 @@ impl Queue {
         let call = self.calls.remove(&ticket)?;
         let (caller, waiting) = self.caller_of(&call);
         *waiting -= 1;
-        let (caller, line) = (*caller, self.line_of(&call));
-        let line = &mut self.lines[line];
+        let (caller, index) = (*caller, self.line_of(&call));
+        let line = &mut self.lines[index];
         line.callers.retain_mut(|(known, tickets)| {
             !(*known == caller && tickets.remove(&ticket) && tickets.is_empty())
         });
         line.deadlines.remove(&(call.deadline, ticket));
+        if line.unlisted.is_some() && line.deadlines.is_empty() {
+            self.lines.swap_remove(index);
+        }
         Some(call)
     }
 
     /// Counts a granted call against its caller's share.
     pub fn served(&mut self, call: &Call) {
-        let (caller, line) = (self.caller_of(call).0, self.line_of(call));
-        let contest = &mut self.contests[self.lines[line].contest];
+        let (caller, contest) = (self.caller_of(call).0, self.contest_of(call));
+        let contest = &mut self.contests[contest];
         let cost = call.charges.last().map_or(1, |charge| charge.cost);
         contest.served = contest.turn(caller);
         contest.turns.resize(self.callers.len(), 0.0);

@@ -9,10 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cut::Cut;
-use super::holds::Holds;
+use super::holds::{Guesses, Holds};
 use super::pauses::Pause;
 use super::{Lane, USE_BY};
-use crate::store::Transaction;
+use crate::store::{Store, StoreError, Transaction};
 use crate::time::Time;
 use crate::venue::Announced;
 
@@ -35,6 +35,9 @@ struct Record {
     /// When the store last lost its data.
     #[serde(skip_serializing_if = "Option::is_none")]
     emptied: Option<Time>,
+    /// When the user last lifted all pauses. A running process still has them, and must not write them back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lifted: Option<Time>,
 }
 
 impl Record {
@@ -56,13 +59,16 @@ impl Record {
 
     /// Buries the processes that have died, and keeps of the dead only what still counts.
     fn clear_away(&mut self, is_alive: &dyn Fn(&str) -> bool, now: Time) {
+        let mut pool = Process { gone: true, ..Process::default() };
         for (_, process) in
             self.processes.iter_mut().filter(|(name, process)| !process.gone && !is_alive(name))
         {
             process.gone = true;
-            process.counters.values_mut().for_each(|usage| usage.bury(now));
+            for (key, usage) in &mut process.counters {
+                pool.counters.entry(key.clone()).or_default().add_presumed(usage.standing(now), now);
+                usage.bury(process.seen);
+            }
         }
-        let mut pool = Process { gone: true, ..Process::default() };
         let is_old = |name: &String, process: &mut Process| {
             name == POOL || (process.gone && now >= process.seen + POOLED_AFTER)
         };
@@ -74,7 +80,9 @@ impl Record {
             if process.gone {
                 process.counters.retain(|_, usage| {
                     usage.holds.forget_before(now - HINDSIGHT);
+                    usage.guesses.forget_before(now);
                     !usage.holds.is_empty()
+                        || usage.presumed.is_some_and(|(until, _)| until > now)
                         || usage.outside.is_some_and(|(until, _)| until > now)
                         || usage.cut.is_some_and(|cut| !cut.is_over(now))
                 });
@@ -97,6 +105,8 @@ struct Process {
 pub(super) struct Usage {
     #[serde(skip_serializing_if = "Holds::is_empty")]
     pub holds: Holds,
+    #[serde(skip_serializing_if = "Guesses::is_empty")]
+    pub guesses: Guesses,
     /// The cost of calls that await a reply.
     pub open: u64,
     /// What it may spend without asking. All but `share` of it lapses.
@@ -107,6 +117,8 @@ pub(super) struct Usage {
     pub spare: u64,
     /// How long a call that is never settled can count after it was granted, in microseconds.
     pub linger: u64,
+    /// The counter's window, in microseconds.
+    pub window: u64,
     /// When `open` and `credit` stop counting, unless the process is heard from again.
     pub lapses: Time,
     /// Spend outside Moorline that a header showed it, and until when that counts.
@@ -116,6 +128,12 @@ pub(super) struct Usage {
     pub waiting: Option<Waiting>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut: Option<Cut>,
+    /// For all dead processes together: the standing share that they may have spent unrecorded, and until when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub presumed: Option<(Time, u64)>,
+    /// Whether its process has ended.
+    #[serde(skip)]
+    pub ended: bool,
 }
 
 /// A place in the line for one counter.
@@ -130,29 +148,63 @@ impl Usage {
     /// What others must leave free at `at`, apart from `spare`.
     pub fn footprint(&self, at: Time) -> u64 {
         let unsettled = if at < self.lapses { self.open + self.credit } else { self.credit.min(self.share) };
-        self.share.max(self.holds.total(at) + unsettled)
+        self.share.max(self.held(at) + unsettled)
+    }
+
+    /// What a call of this lane must leave free. A guess holds back no cancel.
+    pub fn footprint_for(&self, lane: Lane, at: Time) -> u64 {
+        let guessed = if lane == Lane::Cancel { self.guesses.total(at) + self.presumed(at) } else { 0 };
+        self.footprint(at).saturating_sub(guessed).max(self.share)
+    }
+
+    /// What is taken to have been spent.
+    pub fn held(&self, at: Time) -> u64 {
+        self.holds.total(at) + self.presumed(at)
+    }
+
+    fn presumed(&self, at: Time) -> u64 {
+        self.presumed.filter(|(until, _)| *until > at).map_or(0, |(_, amount)| amount)
+    }
+
+    /// What it could have spent without asking, and until when that would count.
+    fn standing(&self, now: Time) -> Option<(Time, u64)> {
+        Some((now + Duration::from_micros(self.linger), self.share + self.spare))
+            .filter(|(_, amount)| *amount > 0)
+    }
+
+    /// The dead hold one standing share between them, or a process that keeps crashing would come to hold the limit.
+    fn add_presumed(&mut self, other: Option<(Time, u64)>, now: Time) {
+        self.presumed = larger_and_later(self.presumed, other, now);
     }
 
     /// Adds what is left of a buried process.
     fn absorb(&mut self, other: Usage, now: Time) {
         other.holds.after(now - HINDSIGHT).for_each(|(until, cost)| self.holds.add(until, cost));
-        let outside = [self.outside, other.outside].into_iter().flatten().filter(|(until, _)| *until > now);
-        self.outside = outside.reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)));
+        self.guesses.append(other.guesses);
+        self.outside = larger_and_later(self.outside, other.outside, now);
+        self.add_presumed(other.presumed, now);
         self.cut = [self.cut, other.cut].into_iter().flatten().reduce(Cut::deeper);
     }
 
-    /// The process is dead. Whatever it could have spent unrecorded now counts as spent.
-    fn bury(&mut self, now: Time) {
-        let standing = self.share + self.spare;
-        self.holds.add(self.lapses, self.open + self.credit.saturating_sub(self.share));
-        self.holds.add(now + Duration::from_micros(self.linger), standing);
+    /// The process, last `seen` then, is dead. Its open calls and its credit now count as spent.
+    fn bury(&mut self, seen: Time) {
+        let unsettled = self.open + self.credit.saturating_sub(self.share);
+        self.holds.add(self.lapses, unsettled);
+        self.guesses.add(seen + 2 * USE_BY + Duration::from_micros(self.window), self.lapses, unsettled);
         *self = Usage {
             holds: std::mem::take(&mut self.holds),
+            guesses: std::mem::take(&mut self.guesses),
             outside: self.outside,
             cut: self.cut,
             ..Usage::default()
         };
     }
+}
+
+/// Of two amounts that each count until a time: one that covers both.
+fn larger_and_later(one: Option<(Time, u64)>, other: Option<(Time, u64)>, now: Time) -> Option<(Time, u64)> {
+    let current = [one, other].into_iter().flatten().filter(|(until, _)| *until > now);
+    current.reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)))
 }
 
 /// What a process has of one counter, and what it asks for.
@@ -163,6 +215,8 @@ pub(super) struct Bid {
     /// The credit that its waiting calls could use, and the total that their lane may reach.
     pub wanted: u64,
     pub ceiling: u64,
+    /// The credit that it asks for if other processes wait too.
+    pub wanted_in_turn: u64,
     pub wanted_share: u64,
     pub wanted_spare: u64,
     pub allowance: u64,
@@ -178,6 +232,8 @@ pub(crate) struct Claim {
     /// Whether it carries a new pause.
     pub durable: bool,
     pub(super) leaving: bool,
+    /// How long the answer may take to come back from a distant store, and still be fresh.
+    pub(super) travel: Duration,
 }
 
 /// What a bid was given.
@@ -187,6 +243,8 @@ pub(super) struct Award {
     pub spare: u64,
     pub share: u64,
     pub peers: Vec<Usage>,
+    /// What is now on record for the process that made the bid.
+    pub recorded: Usage,
 }
 
 /// The store's answer to a claim.
@@ -196,6 +254,7 @@ pub(crate) struct Settlement {
     pub(super) awards: BTreeMap<String, Award>,
     pub(super) pauses: BTreeMap<String, Pause>,
     pub(super) announced: Vec<Announced>,
+    pub(super) lifted: Option<Time>,
     pub(super) processes: u64,
     pub(super) remote: bool,
 }
@@ -209,7 +268,7 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
     // Counters that this process no longer has, after the venue changed its limits, go with its old entry.
     record.processes.remove(store.process);
     record.clear_away(store.is_alive, now);
-    for (key, pause) in &claim.pauses {
+    for (key, pause) in claim.pauses.iter().filter(|(_, pause)| pause.survives(record.lifted)) {
         let kept = record.pauses.entry(key.clone()).or_insert(*pause);
         *kept = kept.merge(*pause);
     }
@@ -225,6 +284,7 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
             let usage = process.counters.get(&bid.key)?;
             Some(Usage {
                 waiting: usage.waiting.filter(|_| now < process.seen + PLACE_KEPT),
+                ended: process.gone,
                 ..usage.clone()
             })
         });
@@ -241,8 +301,26 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
     record.swap_addresses(store.viewpoint.ip);
     let text = store.text(&record)?;
     let processes = record.processes.values().filter(|process| !process.gone).count() as u64;
-    let announced = record.announced;
-    Ok((text, Settlement { at: now, awards, pauses, announced, processes, remote: store.viewpoint.remote }))
+    let Record { announced, lifted, .. } = record;
+    Ok((
+        text,
+        Settlement { at: now, awards, pauses, announced, lifted, processes, remote: store.viewpoint.remote },
+    ))
+}
+
+/// Ends every throttle and ban in a venue's record, for running processes too.
+/// Returns the scope of each that was in force, and the time that it had left.
+pub fn lift_pauses(store: &mut dyn Store, record: &str) -> Result<Vec<(String, Duration)>, StoreError> {
+    let mut lifted = Vec::new();
+    store.update(record, true, &mut |transaction| {
+        let mut record: Record = transaction.read()?;
+        let pauses = std::mem::take(&mut record.pauses);
+        let in_force = pauses.iter().filter_map(|(key, pause)| pause.describe(key, transaction.now));
+        lifted = in_force.map(|pause| (pause.key, pause.left)).collect();
+        record.lifted = Some(transaction.now);
+        transaction.text(&record)
+    })?;
+    Ok(lifted)
 }
 
 fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usage, Award) {
@@ -265,10 +343,13 @@ fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usa
     let cautious = emptied.is_some_and(|emptied| now < emptied + unknown_for);
 
     if let Some(waiting) = usage.waiting.filter(|waiting| !cautious || waiting.lane == Lane::Cancel) {
-        let room = bid.ceiling.min(most).saturating_sub(taken + owed + spent);
+        let taken: u64 = peers.iter().map(|peer| peer.footprint_for(waiting.lane, now)).sum();
+        let guessed = if waiting.lane == Lane::Cancel { usage.guesses.total(now) } else { 0 };
+        let room = bid.ceiling.min(most).saturating_sub(taken + owed + spent.saturating_sub(guessed));
         // Less than the first call needs would only lie idle.
         if room >= waiting.cost {
-            usage.credit = usage.credit.max(room.min(if contested { waiting.cost } else { bid.wanted }));
+            usage.credit =
+                usage.credit.max(room.min(if contested { bid.wanted_in_turn } else { bid.wanted }));
         }
         usage.waiting = Some(waiting).filter(|waiting| usage.credit < waiting.cost);
     }
@@ -284,7 +365,7 @@ fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usa
     usage.spare += bid.wanted_spare.saturating_sub(usage.spare).min(free).min(unspared);
 
     let (credit, spare) = (usage.credit - bid.usage.credit, usage.spare - bid.usage.spare);
-    let award = Award { credit, spare, share: usage.share, peers };
+    let award = Award { credit, spare, share: usage.share, peers, recorded: usage.clone() };
     (usage, award)
 }
 
@@ -303,6 +384,7 @@ mod tests {
                 key,
                 usage,
                 wanted,
+                wanted_in_turn: wanted,
                 ceiling: most,
                 wanted_share: 0,
                 wanted_spare: 0,
@@ -315,6 +397,7 @@ mod tests {
                 announced: None,
                 durable: false,
                 leaving: true,
+                travel: Duration::ZERO,
             };
             let (record, now, process) = (text.as_deref(), Time(0) + earlier * minute, &earlier.to_string());
             let store =

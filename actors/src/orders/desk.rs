@@ -77,7 +77,8 @@ pub(crate) struct Desk {
     state: RefCell<(FeedState, Option<FeedError>)>,
     /// Subscribers to `orders`, and their symbols.
     pub(super) watchers: RefCell<Vec<(Arc<Inbox>, BTreeSet<&'static str>)>>,
-    changed: Notify,
+    pub(super) cancels: super::cancelling::Cancels,
+    pub(super) changed: Notify,
 }
 
 impl Desk {
@@ -114,6 +115,7 @@ impl Desk {
             line: OnceCell::new(),
             state: RefCell::new((FeedState::Connecting, None)),
             watchers: RefCell::default(),
+            cancels: Default::default(),
             changed: Notify::new(),
         }
     }
@@ -232,6 +234,7 @@ impl Desk {
             sample.feeds.push(FeedSample::new(topic, *state, error.as_ref().map(ToString::to_string)));
         }
         self.sample_caps(sample);
+        sample.problems.extend(self.cancel_problem());
         let tracker = self.tracker.borrow();
         let orders = tracker.unfinished().filter_map(|(owner, id, _)| Some((owner, tracker.order(id)?)));
         for (owner, order) in orders.filter(|(_, order)| order.state == OrderState::Unknown) {
@@ -320,7 +323,10 @@ impl Desk {
                 events.iter().for_each(log_doubt);
                 let holder = &mut self.holders.borrow_mut()[owner];
                 self.observe(&holder.party, &events);
-                holder.party.inbox.take_orders(|event| event.desk() == Some((self.rest.venue(), self.key.name)));
+                holder
+                    .party
+                    .inbox
+                    .take_orders(|event| event.desk() == Some((self.rest.venue(), self.key.name)));
                 holder.party.inbox.push(&mut events);
                 holder.ready = true;
             }
@@ -351,16 +357,29 @@ impl Desk {
                 desk.claim_strays();
             }),
             Step::Cancel { id, symbol, venue_id } => self.spawn(async move |desk| {
-                let result = desk.market.cancel(&desk.rest, symbol, &venue_id).await;
-                if let Err(error) = &result {
-                    tracing::warn!(event = "cancel_failed", venue = desk.rest.venue(), order = %id, %error, "will try again");
-                }
+                let rest = desk.rest_for_cancels();
+                let result = match venue_id {
+                    Some(venue_id) => desk.market.cancel(&rest, symbol, &venue_id).await,
+                    None => desk.market.cancel_by_client_id(&rest, symbol, &id).await,
+                };
+                desk.note_cancel(id.as_str(), result.as_ref().err());
                 desk.tracker.borrow_mut().handle_cancelled(&id, result, desk.rest.now());
             }),
             Step::Sweep { symbols, expected } => self.spawn(async move |desk| {
-                let lists = if symbols.len() > SYMBOLS_LISTED_SINGLY { vec![None] } else { symbols.into_iter().map(Some).collect() };
-                let listed = try_join_all(lists.into_iter().map(|symbol| desk.market.open_orders(&desk.sweeps, symbol))).await;
-                desk.tracker.borrow_mut().handle_swept(expected, listed.ok().map(|lists| lists.concat()), desk.rest.now());
+                let lists = if symbols.len() > SYMBOLS_LISTED_SINGLY {
+                    vec![None]
+                } else {
+                    symbols.into_iter().map(Some).collect()
+                };
+                let listed = try_join_all(
+                    lists.into_iter().map(|symbol| desk.market.open_orders(&desk.sweeps, symbol)),
+                )
+                .await;
+                desk.tracker.borrow_mut().handle_swept(
+                    expected,
+                    listed.ok().map(|lists| lists.concat()),
+                    desk.rest.now(),
+                );
             }),
         }
     }

@@ -20,7 +20,7 @@ use crate::pipeline::Rest;
 use crate::site::FeedHandle;
 use crate::task::attempt;
 use crate::topic::{Channel, Topic};
-use crate::venue::Search;
+use crate::venue::{BulkCancel, Search};
 
 pub(super) enum Market {
     Venue,
@@ -92,12 +92,34 @@ impl Market {
         }
     }
 
-    pub async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
+    pub async fn cancel_by_client_id(
+        &self,
+        rest: &Rest,
+        symbol: &str,
+        id: &OrderId,
+    ) -> Result<Option<Report>, CallError> {
         match self {
             Market::Venue => {
-                attempt("cancel_many", rest.pipeline.setup.venue.cancel_many(rest, symbols)).await
+                attempt(
+                    "cancel_by_client_id",
+                    rest.pipeline.setup.venue.cancel_by_client_id(rest, symbol, id.as_str()),
+                )
+                .await
             }
-            Market::Paper(_) => Ok(()),
+            Market::Paper(_) => Ok(None),
+        }
+    }
+
+    pub async fn cancel_open(
+        &self,
+        rest: &Rest,
+        symbol: Option<&'static str>,
+    ) -> Result<Option<BulkCancel>, CallError> {
+        match self {
+            Market::Venue => {
+                attempt("cancel_open", rest.pipeline.setup.venue.cancel_open(rest, symbol)).await
+            }
+            Market::Paper(_) => Ok(None),
         }
     }
 

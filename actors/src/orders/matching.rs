@@ -160,7 +160,10 @@ impl Desk {
         let until = placed
             .checked_add(order.deadline.saturating_add(2 * setup.profile.timeout))
             .unwrap_or(Timestamp::MAX);
-        let listed = self.market.orders_of_day(&self.rest, order, *placed).await?;
+        // Its cancel cannot go without the number that this list gives.
+        let awaits_cancel = self.tracker.borrow().orders.get(id).is_some_and(|tracked| tracked.unwanted);
+        let rest = if awaits_cancel { self.rest_for_cancels() } else { self.rest.clone() };
+        let listed = self.market.orders_of_day(&rest, order, *placed).await?;
 
         let (tracker, strays) = (self.tracker.borrow(), self.strays.reports.borrow());
         let Some(Tracked { saved, inherited, .. }) = tracker.orders.get(id) else {

@@ -2,6 +2,7 @@
 //!
 //! [`tracker`] holds the rules, and the [`Desk`] carries them out. The desk outlives the actor's restarts.
 
+mod cancelling;
 pub(crate) mod caps;
 mod desk;
 mod ended;

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
@@ -15,8 +14,7 @@ use super::journal::{JournalWrite, Written};
 use super::market::Market;
 use super::saved::Saved;
 use super::{Balance, NewOrder, Order, OrderId, Report};
-use crate::backoff::doubling;
-use crate::error::{CallError, NotSent, Refusal};
+use crate::error::{CallError, NotSent};
 use crate::event::Event;
 use crate::inbox::Inbox;
 use crate::limit::Caller;
@@ -26,10 +24,6 @@ use crate::task;
 use crate::time::Time;
 use crate::venue::Search;
 
-/// An order that was placed elsewhere is cancelled and looked up this often before we give up on it.
-const FOREIGN_CANCEL_TRIES: u32 = 12;
-/// The venue's refusal of such a cancel is believed only after this many tries, since queries can trail.
-const REFUSALS_DOUBTED: u32 = 3;
 /// The most orders that one party may have in memory and in the journal.
 pub(super) const LONGEST_BACKLOG: usize = 10_000;
 
@@ -47,7 +41,7 @@ impl Desk {
         Rest::new(self.rest.pipeline.clone(), caller, Some(self.key.clone()))
     }
 
-    fn to_order(&self, report: &Report) -> Order {
+    pub(super) fn to_order(&self, report: &Report) -> Order {
         let order = report.to_order(self.rest.venue(), self.key.name);
         match self.tracked(report) {
             Some(Order { id, label, .. }) => Order { id, label, ..order },
@@ -129,6 +123,7 @@ impl Desk {
         let admit = async {
             self.until(|| self.holders.borrow()[holder].ready || !self.tracker.borrow().is_held(id)).await;
             self.tracker.borrow_mut().handle_let_go(id);
+            self.until(|| !self.is_cancelling_in_bulk(&order.symbol)).await;
             let instrument = self.directory.check_order(rest, order).await?;
             let request = venue.order_request(order, id.as_str())?;
             if let Some((name, _)) = order.fields.iter().find(|(name, _)| request.value(name).is_some()) {
@@ -191,7 +186,7 @@ impl Desk {
     }
 
     /// Cancels the unfinished orders that `chosen` picks by holder and symbol, and returns them.
-    fn cancel_tracked(&self, chosen: impl Fn(usize, &str) -> bool) -> BTreeSet<OrderId> {
+    pub(super) fn cancel_tracked(&self, chosen: impl Fn(usize, &str) -> bool) -> BTreeSet<OrderId> {
         let tracker = self.tracker.borrow();
         let ids: BTreeSet<_> = tracker
             .unfinished()
@@ -222,74 +217,6 @@ impl Desk {
 
     pub fn order(&self, id: &OrderId) -> Option<Order> {
         self.tracker.borrow().order(id)
-    }
-
-    /// Returns how many orders there were to cancel.
-    pub fn cancel_all(
-        self: &Rc<Self>,
-        symbol: Option<&'static str>,
-    ) -> impl Future<Output = Result<usize, CallError>> + use<> {
-        let (desk, own) =
-            (self.clone(), self.cancel_tracked(|_, theirs| symbol.is_none_or(|symbol| symbol == theirs)));
-        async move {
-            desk.forbids_trading().map_or(Ok(()), Err)?;
-            let (market, rest) = (&desk.market, &desk.rest);
-            let mut foreign = market.open_orders(rest, symbol).await?;
-            // A list can trail, and show orders that we have seen end.
-            foreign.retain(|report| {
-                desk.tracked(report).is_none_or(|order| !own.contains(&order.id) && !order.state.is_final())
-            });
-            let count = own.len() + foreign.len();
-            if !foreign.is_empty() {
-                let symbols: BTreeSet<_> = foreign.iter().map(|report| report.symbol).collect();
-                // Whatever the bulk call leaves, or fails at, is cancelled singly.
-                let _ = market.cancel_many(rest, &Vec::from_iter(symbols)).await;
-                let left: BTreeSet<_> = market
-                    .open_orders(rest, symbol)
-                    .await?
-                    .into_iter()
-                    .map(|report| (report.symbol, report.id))
-                    .collect();
-                foreign.retain(|report| left.contains(&(report.symbol, report.id.clone())));
-            }
-            let singly =
-                join_all(foreign.into_iter().map(|report| desk.cancel_by_venue_id(report.symbol, report.id)))
-                    .await;
-            // Whatever an ambiguous order may be has been cancelled with the others' orders.
-            let is_closed =
-                |order: Order| order.state.is_final() || matches!(order.error, Some(CallError::Ambiguous(_)));
-            for id in &own {
-                desk.until(|| desk.order(id).is_none_or(is_closed)).await;
-            }
-            singly.into_iter().try_for_each(|result| result.map(drop)).map(|()| count)
-        }
-    }
-
-    pub async fn cancel_by_venue_id(&self, symbol: &'static str, id: String) -> Result<Order, CallError> {
-        let mut last = CallError::Unknown("the order is still open".into());
-        for tries in 1..=FOREIGN_CANCEL_TRIES {
-            let cancelled = self.market.cancel(&self.rest, symbol, &id).await;
-            let found = match cancelled {
-                Ok(Some(ref report)) if report.state.is_final() => Ok(Some(self.to_order(report))),
-                Err(error @ (CallError::NotSent(NotSent::Forbidden(_)) | CallError::BadCredential(_))) => {
-                    return Err(error);
-                }
-                _ => self.look_up(self.rest.caller, symbol, id.clone()).await,
-            };
-            match (found, cancelled) {
-                (Ok(Some(order)), _) if order.state.is_final() => return Ok(order),
-                // Not every venue says in which words it refuses to cancel an order that has just closed.
-                (_, Err(error @ CallError::Rejected(_))) if tries > REFUSALS_DOUBTED => return Err(error),
-                (Ok(None), Ok(None)) if tries > REFUSALS_DOUBTED => {
-                    let message = format!("there is no order {id} on {symbol}");
-                    return Err(CallError::Rejected(Refusal { status: 404, code: String::new(), message }));
-                }
-                (Ok(_), _) => {}
-                (Err(error), _) => last = error,
-            }
-            tokio::time::sleep(doubling(Duration::from_millis(200), Duration::from_secs(5), tries)).await;
-        }
-        Err(last)
     }
 
     pub async fn look_up(

@@ -59,6 +59,10 @@ impl Retry {
         starts
     }
 
+    pub fn call_off(&mut self) {
+        self.due = None;
+    }
+
     pub fn returned(&mut self) {
         self.out = false;
     }
@@ -177,8 +181,8 @@ impl Tracked {
     }
 
     /// Whether it is still worth cancelling, and can be named to the venue.
-    pub fn is_cancellable(&self) -> bool {
-        self.saved.venue_id.is_some() && self.reported_end.is_none()
+    pub fn is_cancellable(&self, has_client_ids: bool) -> bool {
+        (self.saved.venue_id.is_some() || (has_client_ids && !self.is_final())) && self.reported_end.is_none()
     }
 
     pub fn search(&self, now: Time) -> Search {

@@ -27,6 +27,11 @@ const SWEEP_WHEN_DOWN: Duration = Duration::from_secs(1);
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 /// How long an order that cannot rest, or that was cancelled, may take to end before we ask.
 const PROMPTLY: Duration = Duration::from_secs(1);
+/// A cancel gives an order in flight this long to be withdrawn or answered, before it follows by client id.
+const REPLY_AWAITED: Duration = Duration::from_millis(100);
+/// The longest waits before a cancel is sent again: after no answer from the venue, and after one.
+const UNANSWERED_CANCEL_RETRY: Duration = Duration::from_secs(2);
+const ANSWERED_CANCEL_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) enum Step {
@@ -60,7 +65,8 @@ pub(super) enum Step {
     Cancel {
         id: OrderId,
         symbol: &'static str,
-        venue_id: String,
+        /// Without it, the cancel names our own id.
+        venue_id: Option<String>,
     },
     Sweep {
         symbols: BTreeSet<&'static str>,
@@ -375,7 +381,8 @@ impl Tracker {
         self.with(id, |tracked| {
             tracked.unwanted = true;
             if !tracked.is_final() && !tracked.cancel.is_pending() {
-                tracked.cancel.by(now);
+                let is_in_flight = tracked.sending && tracked.saved.venue_id.is_none();
+                tracked.cancel.by(if is_in_flight { now + REPLY_AWAITED } else { now });
             }
         });
     }
@@ -383,12 +390,23 @@ impl Tracker {
     pub fn handle_cancelled(&mut self, id: &OrderId, result: Result<Option<Report>, CallError>, now: Time) {
         self.with(id, |tracked| {
             tracked.cancel.returned();
-            let answered = result.is_ok();
-            result.ok().flatten().into_iter().for_each(|report| tracked.apply(report, Source::Reply, now));
-            if !tracked.is_final() {
-                // An answer only says that it was accepted, or that the order was not open.
+            let (longest_wait, from) = match &result {
+                Ok(_) => (ANSWERED_CANCEL_RETRY, now + PROMPTLY),
+                Err(CallError::Rejected(_) | CallError::BadCredential(_)) => (ANSWERED_CANCEL_RETRY, now),
+                Err(_) => (UNANSWERED_CANCEL_RETRY, now),
+            };
+            if let Ok(Some(report)) = result {
+                tracked.apply(report, Source::Reply, now);
+                tracked.cancel.call_off();
+            }
+            if tracked.is_final() {
+                return;
+            }
+            tracked.cancel.again(longest_wait, from);
+            // An answer only says that it was accepted, or that the order was not open. While the order is still
+            // in flight, a query that did not find it would prove nothing.
+            if !tracked.sending || tracked.saved.venue_id.is_some() {
                 tracked.query.by(now + PROMPTLY / 5);
-                tracked.cancel.again(SWEEP_WHEN_LIVE, if answered { now + PROMPTLY } else { now });
             }
         });
     }
@@ -476,8 +494,8 @@ impl Tracker {
             && let Some((_, id)) = self.agenda.pop_first()
         {
             let Some(tracked) = self.orders.get_mut(&id) else { continue };
-            if tracked.is_cancellable() && tracked.cancel.start(now) {
-                let venue_id = tracked.saved.venue_id.clone().unwrap_or_default();
+            if tracked.is_cancellable(!self.keeps_numbers) && tracked.cancel.start(now) {
+                let venue_id = tracked.saved.venue_id.clone();
                 self.steps.push(Step::Cancel { id: id.clone(), symbol: tracked.symbol, venue_id });
             }
             if tracked.query.start(now) {

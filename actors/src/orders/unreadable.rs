@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::desk::Desk;
 use super::market::Market;
 use crate::error::CallError;
-use crate::limit::Lane;
 use crate::pipeline::Rest;
 
 /// A list can trail a cancel, so it is read this often, a second apart, before an order counts as still open.
@@ -60,7 +59,7 @@ impl Desk {
 
     /// Says how many there were. It fails if any is still open.
     async fn cancel_unreadable(&self, symbol: Option<&str>) -> Result<usize, CallError> {
-        let rest = self.rest.in_lane(Lane::Cancel, Duration::MAX);
+        let rest = self.rest_for_cancels();
         let mut left = self.unreadable(&rest, symbol).await?;
         let count = left.len();
         let mut failure = String::new();

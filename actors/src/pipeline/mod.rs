@@ -28,10 +28,11 @@ use crate::profile::{Action, Price};
 use crate::request::{Request, Response, Wire};
 use crate::telemetry::{CallTally, Reporter};
 use crate::time::Time;
+use crate::topic::intern;
 use crate::transport::Transport;
 use crate::venue::{Protocol, Token};
 
-const READ_ATTEMPTS: u32 = 3;
+const ATTEMPTS: u32 = 3;
 const READ_DEADLINE: Duration = Duration::from_secs(60);
 pub(crate) const ORDER_DEADLINE: Duration = Duration::from_secs(5);
 /// Even free quota takes a moment to be put on record.
@@ -50,6 +51,10 @@ impl From<NotSent> for Setback {
     fn from(reason: NotSent) -> Setback {
         Setback { passing: matches!(reason, NotSent::Unreachable(_)), error: reason.into(), reply: None }
     }
+}
+
+fn retry_wait(attempts: u32) -> Duration {
+    doubling(Duration::from_millis(200), Duration::from_secs(2), attempts)
 }
 
 type Flight = LocalBoxFuture<'static, Result<Response, Setback>>;
@@ -91,6 +96,7 @@ pub struct Rest {
     pub(crate) key: Option<Arc<KeySetup>>,
     pub(crate) read_lane: Lane,
     pub(crate) read_deadline: Duration,
+    cancel_deadline: Duration,
     pub(crate) discovers: bool,
     /// Whether its call is the one that vets a key, and so cannot wait for that.
     pub(crate) vets: bool,
@@ -111,6 +117,7 @@ impl Rest {
             key,
             read_lane: Lane::Read,
             read_deadline: READ_DEADLINE,
+            cancel_deadline: Duration::MAX,
             discovers: false,
             vets: false,
             pacer: None,
@@ -122,6 +129,10 @@ impl Rest {
 
     pub(crate) fn in_lane(&self, read_lane: Lane, read_deadline: Duration) -> Rest {
         Rest { read_lane, read_deadline, ..self.clone() }
+    }
+
+    pub(crate) fn with_cancel_deadline(self, cancel_deadline: Duration) -> Rest {
+        Rest { cancel_deadline, ..self }
     }
 
     pub(crate) fn paced(&self, share: f64) -> Rest {
@@ -152,12 +163,16 @@ impl Rest {
         self.pipeline.clock_lead.get()
     }
 
-    /// Sends a call. A read is tried up to three times; a write is sent at most once.
+    /// Sends a call. A read is tried up to three times. A write is sent at most once, but for a cancel that the
+    /// venue has refused for a passing reason, such as its timestamp.
     pub async fn send(&self, request: Request) -> Result<Response, CallError> {
         if self.pipeline.setup.addresses.rest.is_empty() {
             return Err(NotSent::Unsupported("calls, only permits to make them yourself").into());
         }
         let (price, mut call) = self.prepare(&request)?;
+        if price.action == Action::Cancel {
+            return self.cancel(request, price.signed, &call).await;
+        }
         if price.action != Action::Read {
             return self.write(request, price.signed, &call, pending()).await;
         }
@@ -174,17 +189,29 @@ impl Rest {
             };
             let wait = match error {
                 CallError::Throttled { retry_in, .. } => retry_in,
-                _ => doubling(Duration::from_millis(200), Duration::from_secs(2), attempts),
+                _ => retry_wait(attempts),
             };
             if !passing || self.now() + wait >= call.deadline {
                 return Err(error);
             }
-            if attempts == READ_ATTEMPTS {
+            if attempts == ATTEMPTS {
                 tracing::warn!(event = "retries_exhausted", venue = self.venue(), path = request.path, attempts, %error, "a read failed");
                 self.pipeline.tally.borrow_mut().ran_out(&request.path, &error, self.now());
                 return Err(CallError::RetriesExhausted { attempts, last: Box::new(error) });
             }
             tokio::time::sleep(wait).await;
+        }
+    }
+
+    async fn cancel(&self, request: Request, signed: bool, call: &Call) -> Result<Response, CallError> {
+        let mut attempts = 1;
+        loop {
+            match self.launch(request.clone(), signed, self.clearance(call).await?).await {
+                Err(Setback { error: CallError::Rejected(_), passing: true, .. }) if attempts < ATTEMPTS => {}
+                result => return result.map_err(|setback| setback.error),
+            }
+            tokio::time::sleep(retry_wait(attempts)).await;
+            attempts += 1;
         }
     }
 
@@ -194,7 +221,7 @@ impl Rest {
         let price = self.pipeline.setup.profile.price(request);
         self.pipeline.setup.permits(&price, self.key.as_deref())?;
         let (lane, usual) = match price.action {
-            Action::Cancel => (Lane::Cancel, Duration::MAX),
+            Action::Cancel => (Lane::Cancel, self.cancel_deadline),
             Action::Read if request.background => (Lane::Background, self.read_deadline),
             Action::Read => (self.read_lane, self.read_deadline),
             _ => (Lane::Order, ORDER_DEADLINE),
@@ -209,6 +236,8 @@ impl Rest {
             caller: self.caller,
             lane,
             account,
+            unlisted: self.key.as_ref().and_then(|key| key.unlisted.clone()),
+            other_host: None,
             charges: self.pipeline.ledger.limiter.borrow().charges(price, account),
             deadline: self.now() + wait.max(SHORTEST_DEADLINE),
             route: price.route.clone(),
@@ -304,12 +333,31 @@ impl Rest {
 
     /// Pauses as if a refusal that came over a socket had answered a call. If all is paused already, it adds nothing.
     pub(crate) async fn heed(&self, refusal: Response) {
-        let price = Price { signed: self.key.is_some(), ..Price::default() };
-        let call = self.call(&price, Lane::Cancel, Duration::from_secs(1));
+        let (_, dial) = self.dial_call();
+        let call = Call {
+            lane: Lane::Cancel,
+            charges: Vec::new(),
+            deadline: self.now() + Duration::from_secs(1),
+            ..dial
+        };
         if let Ok(mut grant) = self.acquire(&call).await {
             grant.sending();
             let _ = self.pipeline.settle(grant, refusal, "a subscription", &[]);
         }
+    }
+
+    /// The socket's address, and what a dial of it asks of the limiter.
+    fn dial_call(&self) -> (&str, Call) {
+        let VenueSetup { addresses, profile, .. } = &*self.pipeline.setup;
+        let (url, cost) = match self.key {
+            Some(_) if !addresses.private.is_empty() => (&addresses.private, &profile.stream.private_dial),
+            _ => (&addresses.stream, &profile.stream.dial),
+        };
+        let host = |url: &str| url.parse::<awc::http::Uri>().ok()?.host().map(intern);
+        let other_host = host(url)
+            .filter(|name| Some(*name) != host(&addresses.rest) && !profile.shares_limits_with_rest(cost));
+        let price = Price { cost: cost.clone(), signed: self.key.is_some(), ..Price::default() };
+        (url, Call { other_host, ..self.call(&price, Lane::Order, Duration::MAX) })
     }
 
     /// Opens the public socket, or the account's if this has a key. `token` is for a key that has a login.
@@ -319,14 +367,8 @@ impl Rest {
     ) -> Result<(BoxedSocket, BytesMut, Box<dyn Protocol>), CallError> {
         let setup = &self.pipeline.setup;
         let signer = self.key.as_ref().and_then(|key| key.signer.as_ref());
-        let (url, cost) = match self.key {
-            Some(_) if !setup.addresses.private.is_empty() => {
-                (&setup.addresses.private, &setup.profile.stream.private_dial)
-            }
-            _ => (&setup.addresses.stream, &setup.profile.stream.dial),
-        };
-        let price = Price { cost: cost.clone(), signed: self.key.is_some(), ..Price::default() };
-        let mut grant = self.acquire(&self.call(&price, Lane::Order, Duration::MAX)).await?;
+        let (url, call) = self.dial_call();
+        let mut grant = self.acquire(&call).await?;
         let protocol = match (&self.speaker, signer) {
             (Some(speaker), _) => speaker(self.venue_time())?,
             (None, Some(signer)) => match signer.login().zip(token) {

@@ -10,7 +10,7 @@ use crate::error::{CallError, NotSent, Refusal, readable};
 use crate::limit::Outcome;
 use crate::request::{Response, excerpt};
 use crate::transport::Failure;
-use crate::venue::Verdict;
+use crate::venue::{Reach, Verdict};
 
 impl Pipeline {
     pub(super) fn conclude(&self, grant: Grant, outcome: &Outcome) -> Duration {
@@ -81,11 +81,13 @@ impl Pipeline {
                 let header = response.header("retry-after").and_then(|value| value.trim().parse().ok());
                 throttle.wait =
                     header.filter(|seconds| *seconds > 0).map(Duration::from_secs).or(throttle.wait);
-                let ban = throttle.ban;
+                let (ban, reach) = (throttle.ban, throttle.reach);
                 let retry_in = self.conclude(grant, &Outcome::Throttled(throttle));
                 let wait = readable(retry_in);
                 if ban {
-                    tracing::error!(event = "ban", venue, status, call = what, %wait, "banned: nothing is sent until it ends");
+                    tracing::error!(event = "ban", venue, status, call = what, %wait, "banned: that scope is paused");
+                } else if reach == Reach::Route {
+                    tracing::warn!(event = "blocked", venue, status, call = what, %wait, "refused by a firewall: such calls go one at a time until one gets through");
                 } else {
                     tracing::warn!(event = "throttle", venue, status, call = what, %wait, "throttled: pausing that scope");
                 }

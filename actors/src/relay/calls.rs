@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::large_reads::LargeReads;
 use crate::error::{CallError, NotSent};
 use crate::hub::KeySetup;
-use crate::limit::Caller;
+use crate::limit::{Caller, Lane};
 use crate::login::{Purpose, Token};
 use crate::permit::Permit;
 use crate::pipeline::Rest;
@@ -103,7 +103,7 @@ impl Passage {
         if checked.is_none_or(|checked| clock.now() >= checked + CHECK_CLOCK_EVERY) {
             *checked = Some(clock.now());
             // Boxed, or every call would carry its large state.
-            let reading = Box::pin(self.site.directory.read_clock());
+            let reading = Box::pin(self.site.directory.read_clock(Lane::Order));
             let _ = tokio::time::timeout(CHECK_CLOCK_WITHIN, reading).await;
         }
     }

@@ -78,7 +78,6 @@ pub(crate) enum PauseKind {
     Throttle,
     Ban,
     /// A 403, which states no ban.
-    #[allow(dead_code)]
     Blocked,
 }
 

@@ -30,7 +30,9 @@ pub(crate) async fn keep_sampling(site: Rc<Site>) {
             read_only: site.pipeline.setup.is_read_only(),
             ..Sample::default()
         });
-        sample.quota = ledger.limiter.borrow_mut().sample(now);
+        ledger.log_store();
+        sample.quota = ledger.limiter.borrow_mut().sample(now, Timestamp::now());
+        sample.problems.extend(ledger.distance_problem());
         sample.quota.halted_since = site.halt.since();
         sample.quota.halted = sample.quota.halted_since.is_some();
         site.pipeline.report_settled(site.pipeline.tally.borrow_mut().sample(&mut sample, now));

@@ -94,6 +94,11 @@ impl Rest {
         self.key.as_ref()?.signer.as_ref()?.login()
     }
 
+    /// A token that a cancel waits for is fetched in the cancels' lane.
+    fn token_lane(&self) -> Lane {
+        self.read_lane.min(Lane::Order)
+    }
+
     fn token_profile(&self, purpose: Purpose) -> (Purpose, &TokenProfile) {
         let tokens = &self.pipeline.setup.profile.tokens;
         match (purpose, &tokens.socket) {
@@ -137,7 +142,7 @@ impl Rest {
         let vetted = &self.pipeline.tokens.vetted;
         if !vetted.borrow().contains_key(login.fingerprint()) {
             let mut rest = Rest::new(self.pipeline.clone(), self.caller, self.key.clone());
-            (rest.vets, rest.read_lane) = (true, Lane::Order);
+            (rest.vets, rest.read_lane) = (true, self.token_lane());
             let response = Box::pin(rest.send(request)).await.map_err(|error| match error {
                 CallError::BadCredential(_) => error,
                 error => error.before_sending().into(),
@@ -157,6 +162,9 @@ impl Rest {
             let round =
                 keeper.round.borrow_mut().get_or_insert_with(|| self.begin_round(keeper, purpose)).clone();
             if let Some(kept) = held.clone().filter(|kept| self.venue_time() < kept.expires) {
+                if self.token_lane() == Lane::Cancel {
+                    return Ok(kept);
+                }
                 let renewal = tokio::time::timeout(RENEWAL_PATIENCE, round).await;
                 return Ok(if let Ok(Ok(Advice::Use(renewed))) = renewal { renewed } else { kept });
             }
@@ -242,7 +250,7 @@ impl Rest {
     async fn issue(&self, purpose: Purpose, profile: &TokenProfile) -> Result<Token, CallError> {
         let (pipeline, login) = (&self.pipeline, self.login().ok_or(NotSent::Stopped)?);
         let price = Price { cost: profile.cost.clone(), signed: true, ..Price::default() };
-        let mut grant = self.acquire(&self.call(&price, Lane::Order, PERMIT_WAIT)).await?;
+        let mut grant = self.acquire(&self.call(&price, self.token_lane(), PERMIT_WAIT)).await?;
         let (path, wire) = login.token_call(purpose);
         grant.sending();
         let url = format!("{}{path}", pipeline.setup.addresses.rest);
@@ -262,7 +270,8 @@ impl Rest {
         };
         loop {
             // Boxed, or every call would carry the large state of a login.
-            Box::pin(self.token(Purpose::Calls, call.deadline)).await?;
+            Box::pin(self.in_lane(call.lane, self.read_deadline).token(Purpose::Calls, call.deadline))
+                .await?;
             let grant = self.acquire(call).await?;
             // It may have been rejected while this call waited.
             if self.keeper(login, Purpose::Calls).kept.borrow().is_some() {

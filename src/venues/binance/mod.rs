@@ -23,9 +23,6 @@ use serde::Deserialize;
 
 use super::json::millis;
 
-/// The firewall states no wait; this is how long it usually blocks.
-const FIREWALL_WAIT: Duration = Duration::from_secs(300);
-
 #[derive(Default)]
 pub(super) struct Binance {
     renamed: renamed::Renamed,
@@ -58,14 +55,14 @@ impl Venue for Binance {
         let throttled = |reach, wait, ban| Verdict::Throttled(Throttle { reach, wait, ban });
         match (status, code) {
             (418, _) => throttled(Reach::Ip, stated_wait(&refusal.message, now), true),
-            (403, None) => throttled(Reach::Ip, Some(FIREWALL_WAIT), true),
+            (403, None) => throttled(Reach::Route, None, false),
             (_, Some(-1015)) => throttled(Reach::Unit("orders"), stated_wait(&refusal.message, now), false),
-            (429, _) => throttled(Reach::Ip, stated_wait(&refusal.message, now), false),
+            (429, _) => throttled(Reach::Unit("weight"), stated_wait(&refusal.message, now), false),
             // 409 is a cancel-and-replace that half succeeded.
             (408 | 409 | 500.., _) | (_, Some(-1000 | -1001 | -1006 | -1007)) => Verdict::Uncertain(refusal),
             // The same request has arrived before, so the order exists.
             (_, Some(-2010)) if refusal.message.starts_with("Duplicate order") => Verdict::Uncertain(refusal),
-            (_, Some(-1003)) => throttled(Reach::Ip, stated_wait(&refusal.message, now), false),
+            (_, Some(-1003)) => throttled(Reach::Unit("weight"), stated_wait(&refusal.message, now), false),
             (_, Some(-1021)) => Verdict::ClockSkew(refusal),
             (_, Some(-1008 | -1034)) => Verdict::TryAgain(refusal),
             (401, _) | (_, Some(-1002 | -1022 | -2014 | -2015)) => Verdict::BadCredential(refusal),

@@ -1,9 +1,10 @@
 //! Orders and balances over REST.
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
 use jiff::Timestamp;
-use moorline_actors::venue::{Execution, Receipt, Report, Rest, Search, Trading, intern, parse_decimal};
+use moorline_actors::venue::{
+    BulkCancel, Execution, Leftover, Receipt, Report, Rest, Search, Trading, intern, parse_decimal,
+};
 use moorline_actors::{
     Amount, Balance, CallError, NewOrder, NotSent, OrderKind, OrderState, Request, Response, Side,
     TimeInForce,
@@ -19,8 +20,9 @@ use crate::venues::json::Exact;
 const ORDER: &str = "/api/v3/order";
 const OPEN_ORDERS: &str = "/api/v3/openOrders";
 pub(super) const PAGE: usize = 1000;
-/// "Unknown order sent", to a cancel, and "Order does not exist", to a query.
-const NOT_OPEN: &str = "-2011";
+/// A cancel was refused. Only with these words does it mean that the order is not open.
+const CANCEL_REFUSED: (&str, &str) = ("-2011", "Unknown order");
+/// "Order does not exist", to a query.
 const NO_SUCH_ORDER: &str = "-2013";
 /// It closed without a fill, more than 90 days ago.
 const ARCHIVED: &str = "-2026";
@@ -137,6 +139,28 @@ fn read_order(response: &Response) -> Result<Report, CallError> {
     response.json().map(BinanceOrder::report)
 }
 
+/// `None` if there was nothing to cancel.
+async fn send_cancel(rest: &Rest, request: Request) -> Result<Option<Response>, CallError> {
+    let (code, not_open) = CANCEL_REFUSED;
+    match rest.send(request).await {
+        Err(CallError::Rejected(refusal))
+            if refusal.code == code && refusal.message.starts_with(not_open) =>
+        {
+            Ok(None)
+        }
+        reply => reply.map(Some),
+    }
+}
+
+/// An item of a bulk cancel's reply: `{"orderId":7001,…}`, or a list such as `{"orderListId":3,"orders":[{"orderId":7002,…}],…}`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BinanceCancelled {
+    order_id: Option<u64>,
+    #[serde(default)]
+    orders: Vec<BinanceCancelled>,
+}
+
 /// All that is left to say of an archived order, if it is one that we placed.
 fn archived(search: &Search) -> Option<Report> {
     search.as_cancelled(search.id.clone().unwrap_or_else(|| search.client_id.clone()))
@@ -198,13 +222,33 @@ impl Trading for Binance {
 
     async fn cancel(&self, rest: &Rest, symbol: &str, id: &str) -> Result<Option<Report>, CallError> {
         let request = Request::delete(ORDER).param("symbol", symbol).param("orderId", id);
-        rest.send_unless(request, NOT_OPEN).await?.as_ref().map(read_order).transpose()
+        send_cancel(rest, request).await?.as_ref().map(read_order).transpose()
     }
 
-    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
-        let calls =
-            symbols.iter().map(|symbol| rest.send(Request::delete(OPEN_ORDERS).param("symbol", symbol)));
-        join_all(calls).await.into_iter().try_for_each(|reply| reply.map(drop))
+    async fn cancel_by_client_id(
+        &self,
+        rest: &Rest,
+        symbol: &str,
+        client_id: &str,
+    ) -> Result<Option<Report>, CallError> {
+        let request = Request::delete(ORDER).param("symbol", symbol).param("origClientOrderId", client_id);
+        send_cancel(rest, request).await?.as_ref().map(read_order).transpose()
+    }
+
+    async fn cancel_open(
+        &self,
+        rest: &Rest,
+        symbol: Option<&'static str>,
+    ) -> Result<Option<BulkCancel>, CallError> {
+        let Some(symbol) = symbol else { return Ok(None) };
+        let reply = send_cancel(rest, Request::delete(OPEN_ORDERS).param("symbol", symbol)).await?;
+        let items: Vec<BinanceCancelled> = reply.map_or(Ok(Vec::new()), |reply| reply.json())?;
+        let ids =
+            items.iter().flat_map(|item| item.orders.iter().chain([item])).filter_map(|item| item.order_id);
+        Ok(Some(BulkCancel {
+            orders: ids.map(|id| (symbol, id.to_string())).collect(),
+            leftover: Leftover::Nothing,
+        }))
     }
 
     async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use moorline_actors::venue::{DecodeError, Execution, Report, Rest, Search, Trading, intern, parse_decimal};
+use moorline_actors::venue::{
+    BulkCancel, DecodeError, Execution, Leftover, Report, Rest, Search, Trading, intern, parse_decimal,
+};
 use moorline_actors::{
     Amount, Balance, CallError, Instrument, NewOrder, NotSent, OrderKind, OrderState, Request, Response,
     Side, TimeInForce,
@@ -17,9 +19,8 @@ use super::Upbit;
 use crate::venues::json::{Exact, bad_reply, millis, need, undecodable};
 
 const PAGE: usize = 100;
-/// The most that one bulk cancel takes: orders, and pairs. Unasked, it stops at 20 orders.
+/// The most that one bulk cancel takes. Unasked, it stops at 20 orders.
 const BULK_ORDERS: usize = 300;
-const BULK_PAIRS: usize = 20;
 const NO_SUCH_ORDER: &str = "order_not_found";
 /// Any number of this many digits fits a `Decimal`.
 const MOST_DIGITS: usize = 28;
@@ -67,14 +68,21 @@ struct Holding {
     locked: Decimal,
 }
 
+/// `{"success":{"count":1,"orders":[{"uuid":"…","market":"KRW-BTC"}]},"failed":{"count":0,"orders":[]}}`
 #[derive(Deserialize)]
 struct BulkResult {
-    success: BulkCount,
+    success: BulkOrders,
 }
 
 #[derive(Deserialize)]
-struct BulkCount {
-    count: usize,
+struct BulkOrders {
+    orders: Vec<BulkOrder>,
+}
+
+#[derive(Deserialize)]
+struct BulkOrder {
+    uuid: String,
+    market: String,
 }
 
 fn side(name: &str) -> Side {
@@ -212,14 +220,27 @@ impl Trading for Upbit {
         rest.send_unless(request, NO_SUCH_ORDER).await?.as_ref().map(read_order).transpose()
     }
 
-    async fn cancel_many(&self, rest: &Rest, symbols: &[&'static str]) -> Result<(), CallError> {
-        for pairs in symbols.chunks(BULK_PAIRS) {
-            let request = Request::delete("/v1/orders/open")
-                .param("pairs", pairs.join(","))
-                .param("count", BULK_ORDERS);
-            while rest.send(request.clone()).await?.json::<BulkResult>()?.success.count >= BULK_ORDERS {}
-        }
-        Ok(())
+    async fn cancel_by_client_id(
+        &self,
+        rest: &Rest,
+        _: &str,
+        client_id: &str,
+    ) -> Result<Option<Report>, CallError> {
+        let request = Request::delete("/v1/order").param("identifier", client_id);
+        rest.send_unless(request, NO_SUCH_ORDER).await?.as_ref().map(read_order).transpose()
+    }
+
+    async fn cancel_open(
+        &self,
+        rest: &Rest,
+        symbol: Option<&'static str>,
+    ) -> Result<Option<BulkCancel>, CallError> {
+        let request =
+            Request::delete("/v1/orders/open").param_if("pairs", symbol).param("count", BULK_ORDERS);
+        let taken = rest.send(request).await?.json::<BulkResult>()?.success.orders;
+        let leftover = if taken.len() >= BULK_ORDERS { Leftover::More } else { Leftover::Unconfirmed };
+        let orders = taken.into_iter().map(|order| (intern(&order.market), order.uuid)).collect();
+        Ok(Some(BulkCancel { orders, leftover }))
     }
 
     async fn look_up(&self, rest: &Rest, search: &Search) -> Result<Option<Report>, CallError> {

@@ -12,6 +12,7 @@ mod holes;
 mod memory;
 mod orders;
 mod other_keys;
+mod pauses;
 mod permits;
 mod reads;
 mod refusals;

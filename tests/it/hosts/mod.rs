@@ -3,6 +3,7 @@
 
 mod brokers;
 mod caps;
+mod distance;
 mod halt;
 mod redis;
 mod refusals;

@@ -128,3 +128,25 @@ fn a_frozen_process_stops_nobody_and_wakes_without_a_burst() {
     serves(&frozen, 10);
     assert_never_refused(&rig, Venue::Upbit);
 }
+
+#[test]
+fn thirty_killed_processes_hold_no_more_than_one_and_stop_no_order() {
+    let rig = Rig::new(distant());
+    let (running, client) = ready(&rig, Venue::Binance, "");
+    for _ in 0..30 {
+        let idle = rig.command("run");
+        eventually("it has its share", || idle.stderr().contains("starting"));
+        let asked = calls_to(&rig, Venue::Binance, "/api/v3/time").len();
+        let began = std::time::Instant::now();
+        eventually("it has called", || {
+            calls_to(&rig, Venue::Binance, "/api/v3/time").len() > asked || began.elapsed() > ms(300)
+        });
+    }
+    client.request("binance", binance_order()).wait().unwrap();
+    let permits = || running.status().venues["binance"].limits["ip/requests/5m"].permits;
+    let before = permits();
+    client.request("binance", candles()).wait().unwrap();
+    eventually("the next sample", || permits() > before);
+    let used = running.status().venues["binance"].limits["ip/requests/5m"].used;
+    assert!(used < 300_000 / 20, "{used} requests are counted");
+}

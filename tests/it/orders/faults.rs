@@ -164,7 +164,7 @@ fn orders_that_are_lost_together_share_the_readings_of_binances_list() {
     assert!((1..40).contains(&readings), "{readings} readings");
 }
 
-/// Places an order that the venue takes and then denies, and asks for its cancel.
+/// Places an order that the venue takes and then denies, to queries and cancels alike, and asks for its cancel.
 fn place_a_denied_order(market: &Market, trader: &mut Trader) -> OrderId {
     market.deny_orders();
     market.sim.fault_next_order(market.venue, OrderFault::ExecutedThenError);
@@ -184,7 +184,10 @@ fn without_the_stream_denials_are_not_believed_so_soon(venue: Venue) {
     assert!(market.sim.requests(venue).iter().filter(|call| call.path == "/api/v3/allOrders").count() <= 3);
     market.sim.clear_scripts(venue);
     trader.until(&id, Cancelled);
-    assert_eq!(trader.states(&id), [Unknown, Open, Cancelled]);
+    assert_eq!(
+        trader.states(&id).into_iter().filter(|state| *state != Open).collect::<Vec<_>>(),
+        [Unknown, Cancelled]
+    );
 }
 
 fn an_order_that_queries_show_very_late_is_still_found_and_cancelled(venue: Venue) {

@@ -183,6 +183,14 @@ impl Market {
         let (status, denial) =
             self.pick((400, r#"{"code":-2013}"#), (404, r#"{"error":{"name":"order_not_found"}}"#));
         self.sim.script(self.venue, "GET", self.query_path(), 1000, RestFault::reply(status, &[], denial));
+        let not_open = self.pick(r#"{"code":-2011,"msg":"Unknown order sent."}"#, denial);
+        self.sim.script(
+            self.venue,
+            "DELETE",
+            self.query_path(),
+            1000,
+            RestFault::reply(status, &[], not_open),
+        );
         self.sim.script(self.venue, "GET", "/api/v3/allOrders", 1000, RestFault::reply(200, &[], "[]"));
     }
 

@@ -1,6 +1,7 @@
 //! A simulator, a temporary folder and ways to run Moorline against them.
 
 mod logs;
+mod network;
 mod process;
 pub mod proxy;
 
@@ -12,6 +13,7 @@ use moorline::{Event, Events, Running, Runtime, Settings};
 use tempfile::TempDir;
 
 pub use self::logs::Logs;
+pub use self::network::Network;
 pub use self::process::{Process, example};
 
 /// How long a test waits for something that must happen. It is generous, for the sake of busy machines.

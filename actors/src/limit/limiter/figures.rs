@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::Limiter;
 use crate::limit::Call;
 use crate::telemetry::status::Limit;
@@ -20,7 +22,8 @@ impl Limiter {
         self.claim_by(now);
     }
 
-    pub fn sample(&mut self, now: Time) -> QuotaSample {
+    /// `wall` is the wall clock's reading at `now`.
+    pub fn sample(&mut self, now: Time, wall: Timestamp) -> QuotaSample {
         let mut limits = BTreeMap::new();
         let mut names = Vec::new();
         for (index, (meter, tally)) in self.meters.iter().zip(&mut self.tallies).enumerate() {
@@ -30,15 +33,17 @@ impl Limiter {
                 spenders.values().map(|spend| spend.longest_wait_seconds).fold(0.0, f64::max);
             names.push(meter.counters.iter().map(|counter| counter.key.to_string()).collect());
             for counter in &meter.counters {
-                let (other_processes, outsiders) = counter.spent_by_others(now);
-                let used = counter.holds.total(now) + meter.open + other_processes + outsiders;
+                let (other_processes, ended_processes, outsiders) = counter.spent_by_others(now);
+                let used =
+                    counter.holds.total(now) + meter.open + other_processes + ended_processes + outsiders;
+
                 let limit = Limit {
                     max: counter.rule.max,
                     window_seconds: counter.rule.per.as_secs_f64(),
                     used,
                     left: counter.rule.max.saturating_sub(used),
                     other_processes,
-                    ended_processes: 0,
+                    ended_processes,
                     outsiders,
                     spenders: spenders.clone(),
                     queued,
@@ -50,22 +55,31 @@ impl Limiter {
                 limits.insert(counter.key.to_string(), limit);
             }
         }
-        let pauses = self.pauses.in_force(now);
+        let dated = |time: Time| wall.checked_sub(now - time).ok();
+        let pauses = self.pauses.in_force(now).map(|pause| PauseSample {
+            scope: pause.key,
+            kind: if pause.is_ban { PauseKind::Ban } else { PauseKind::Throttle },
+            since: pause.since.and_then(dated),
+            left: pause.left,
+        });
+        self.blocks.forget_untested(now);
+        let blocks = self.blocks.in_force().map(|(key, since, due)| PauseSample {
+            scope: key.to_owned(),
+            kind: PauseKind::Blocked,
+            since: dated(since),
+            left: due - now,
+        });
+        let store_problem = self.store_problem(now).map(str::to_owned);
         QuotaSample {
             limits,
             names,
             discovering: self.discovering,
-            pauses: pauses
-                .map(|(scope, ban, left)| {
-                    let kind = if ban { PauseKind::Ban } else { PauseKind::Throttle };
-                    PauseSample { scope: scope.to_owned(), kind, since: None, left }
-                })
-                .collect(),
+            pauses: pauses.chain(blocks).collect(),
             processes: self.processes,
             halted: self.halted,
             halted_since: None,
-            store_down: self.store.failed,
-            store_problem: None,
+            store_down: store_problem.is_some(),
+            store_problem,
         }
     }
 }

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Flight, IP, Limiter, STORE_PATIENCE};
+use super::{Flight, Limiter};
 use crate::error::NotSent;
-use crate::limit::meter::Meter;
+
 use crate::limit::record::Waiting;
 use crate::limit::{Call, Charge, Lane, USE_BY};
 use crate::time::Time;
 
 /// More reads than this at once would only pile up sockets.
 const MOST_OPEN_READS: usize = 64;
-/// How long a cancel waits for the store.
+/// How long a cancel waits for the store before it goes on the standing share.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(10);
 /// How soon to ask again after the store gave our turn to another process, and how often to keep our place.
 const ASK_AGAIN: Duration = Duration::from_millis(10);
@@ -39,16 +39,12 @@ impl Round {
     }
 }
 
-fn pause_keys<'a>(meters: &'a [Meter], call: &'a Call) -> impl Iterator<Item = &'a str> {
-    [IP].into_iter()
-        .chain(call.account)
-        .chain(call.charges.iter().map(|charge| meters[charge.meter].key.as_str()))
-}
-
 impl Limiter {
     /// Grants or refuses every call that can be decided now.
     pub fn poll(&mut self, now: Time) -> Vec<(u64, Result<(), NotSent>)> {
-        if self.is_cut_off(STORE_PATIENCE, now) {
+        self.blocks.forget_untested(now);
+        self.watch_store(now);
+        if self.is_cut_off(self.store_patience(), now) {
             self.judge(u64::MAX, now);
         }
         let mut answers = Vec::new();
@@ -92,7 +88,7 @@ impl Limiter {
                 .iter()
                 .map(|counter| counter.room_at(call.lane, charge.cost, now))
         });
-        rooms.chain(self.pauses.until(pause_keys(&self.meters, call), now)).fold(now, Time::max)
+        rooms.chain(self.paused_until(call, now)).fold(now, Time::max)
     }
 
     pub(super) fn hopeless(&self, call: &Call, now: Time) -> Option<NotSent> {
@@ -153,19 +149,18 @@ impl Limiter {
         if let Some(reason) = self.hopeless(call, now) {
             return Decision::Refuse(reason);
         }
-        if let Some(end) = self.pauses.until(pause_keys(&self.meters, call), now) {
+        if let Some(end) = self.paused_until(call, now).or_else(|| self.probing_until(call, now)) {
             round.wake_at = round.wake_at.min(end);
             return Decision::Wait;
         }
         if (self.discovering && call.lane != Lane::Cancel && !call.discovers)
-            || self.pauses.awaits_probe(pause_keys(&self.meters, call))
             || (call.lane.is_read() && self.open_reads >= MOST_OPEN_READS)
             || !round.leaves_free(call)
         {
             return Decision::Wait;
         }
         let fresh = now < self.store.answered_at + USE_BY;
-        let patience = if call.lane == Lane::Cancel { CANCEL_PATIENCE } else { STORE_PATIENCE };
+        let patience = if call.lane == Lane::Cancel { CANCEL_PATIENCE } else { self.store_patience() };
         let informed = fresh || self.is_cut_off(patience, now);
         if informed && self.halted && call.places_order {
             return Decision::Refuse(NotSent::Halted);
@@ -174,10 +169,13 @@ impl Limiter {
         if !self.fits(call, round, now) {
             return Decision::Wait;
         }
-        // Another host's store may be gone for hours. A cancel then goes if it fits what we last knew.
-        let cannot_wait = call.lane == Lane::Cancel && self.store.remote && self.is_cut_off(patience, now);
-        if !cannot_wait && !self.has_credit(call, fresh, round, now) {
-            // Or it would give back one counter's credit each time that it asked for another's.
+        if !self.goes_unrecorded(call, now) && !self.has_credit(call, fresh, round, now) {
+            let give_up = self.unrecorded_cancels_from(now);
+            if call.lane == Lane::Cancel && give_up > now {
+                round.wake_at = round.wake_at.min(give_up);
+            }
+            // Keep the credit that this call has on its other counters. Otherwise each request for one counter's
+            // credit would release another's.
             for charge in &call.charges {
                 round.kept[charge.meter] = round.kept[charge.meter].max(self.cost(call, charge));
             }
@@ -189,6 +187,17 @@ impl Limiter {
             return Decision::Wait;
         }
         Decision::Grant
+    }
+
+    /// Whether it is a cancel that the store has kept waiting, and that fits this process's part of every limit.
+    fn goes_unrecorded(&self, call: &Call, now: Time) -> bool {
+        // The process that holds the store's lock is frozen, and needs no part.
+        let stuck = self.store.failure.as_ref().is_some_and(|failure| failure.is_locked).into();
+        let fits = |charge: &Charge| {
+            let (meter, cost) = (&self.meters[charge.meter], self.cost(call, charge));
+            meter.counters.iter().all(|counter| counter.fits_own_part(cost, meter.open, stuck, now))
+        };
+        call.lane == Lane::Cancel && self.unrecorded_cancels_from(now) <= now && call.charges.iter().all(fits)
     }
 
     /// Whether every meter has room, as far as this process knows. Reserves those that have none.
@@ -250,7 +259,7 @@ impl Limiter {
             meter.open_reads += if call.lane.is_read() { cost } else { 0 };
         }
         self.open_reads += usize::from(call.lane.is_read());
-        self.pauses.granted(pause_keys(&self.meters, &call), ticket);
+        self.begin_probes(ticket, &call, now);
         self.queue.served(&call);
         self.flights.insert(ticket, Flight { call, sent: now, taken });
     }

@@ -5,6 +5,7 @@
 
 mod figures;
 mod granting;
+mod pausing;
 mod replies;
 mod sharing;
 
@@ -15,9 +16,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use self::replies::Unjudged;
+pub(crate) use self::sharing::StoreFailure;
 use super::counter::Moment;
 use super::meter::Meter;
 use super::pauses::Pauses;
+use super::probes::Blocks;
 use super::queue::Queue;
 use super::{Call, Charge};
 use crate::error::NotSent;
@@ -54,8 +57,15 @@ struct StoreLink {
     /// Whether a call has ended since the last claim, and when a claim last told of such an end.
     has_news: bool,
     reported_at: Time,
-    failed: bool,
+    failure: Option<StoreFailure>,
+    polled_at: Time,
+    /// When this process first came back from a sleep to find its claim unanswered.
+    woke_at: Option<Time>,
     remote: bool,
+    /// How long the last claim took, there and back, if the store is remote.
+    round_trip: Duration,
+    /// Since when calls have waited, without a break, behind a store that is slow enough to cost quota.
+    costly_since: Option<Time>,
     due: Option<Time>,
     durable: bool,
 }
@@ -69,6 +79,10 @@ pub(crate) struct Limiter {
     flights: HashMap<u64, Flight>,
     open_reads: usize,
     pauses: Pauses,
+    blocks: Blocks,
+    units_of_every_call: Vec<String>,
+    /// Whether the settings have keys, which the replies to unlisted keys must then not speak for.
+    pub has_listed_keys: bool,
     clock: Option<VenueClock>,
     timeout: Duration,
     ban_wait: Duration,
@@ -109,6 +123,9 @@ impl Limiter {
             flights: HashMap::default(),
             open_reads: 0,
             pauses: Pauses::default(),
+            blocks: Blocks::default(),
+            units_of_every_call: profile.every_call.keys().cloned().collect(),
+            has_listed_keys: false,
             clock: None,
             timeout: profile.timeout,
             ban_wait: profile.ban_wait,

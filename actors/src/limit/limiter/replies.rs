@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Flight, IP, Limiter, Observation};
+use super::{Flight, Limiter, Observation};
 use crate::limit::counter::Moment;
-use crate::limit::meter::Meter;
-use crate::limit::{Call, Outcome, USE_BY};
+use crate::limit::{Outcome, USE_BY};
 use crate::time::Time;
-use crate::venue::{Count, Reach, Reading, Throttle};
+use crate::venue::{Count, Reading};
 
 /// A header's figure. It is judged once the store has told us what other processes had spent by then.
 #[derive(Debug)]
@@ -46,12 +45,11 @@ impl Limiter {
                 Outcome::Lost => now.max(flight.sent + USE_BY + 2 * self.timeout),
             };
             self.tallies[charge.meter].spend(flight.call.caller.name, cost);
-            meter
-                .counters
-                .iter_mut()
-                .for_each(|counter| counter.holds.add(counter.expiry(arrived, at), cost));
+            meter.counters.iter_mut().for_each(|counter| counter.hold(cost, arrived, at));
         }
-        self.pauses.settled(ticket, matches!(outcome, Outcome::Answered { .. }));
+        let answered = matches!(outcome, Outcome::Answered { .. });
+        self.pauses.settled(ticket, answered, now);
+        self.blocks.settled(ticket, answered, flight.call.lane, now);
         self.report(now);
         match outcome {
             Outcome::Answered { readings, .. } => {
@@ -65,6 +63,9 @@ impl Limiter {
 
     fn read(&mut self, flight: &Flight, reading: &Reading, at: Moment) {
         for (charge, &(_, alone_at)) in flight.call.charges.iter().zip(&flight.taken) {
+            if !self.speaks_for(&flight.call, charge.meter) {
+                continue;
+            }
             let meter = &mut self.meters[charge.meter];
             // A header that names no unit is about the call's group, which an unlisted path has none of.
             if reading.unit.map_or(flight.call.route.is_none(), |unit| unit != meter.unit) {
@@ -109,42 +110,5 @@ impl Limiter {
                 self.observations.push(Observation::Unexplained { limit: reading.limit, amount });
             }
         }
-    }
-
-    fn throttled(&mut self, call: &Call, throttle: &Throttle, at: Moment) -> Time {
-        let scope = match throttle.reach {
-            Reach::Ip => Some(IP),
-            Reach::Caller => call.account.or(Some(IP)),
-            Reach::Group | Reach::Unit(_) => None,
-        };
-        let blamed = |meter: &Meter| match throttle.reach {
-            Reach::Unit(unit) => meter.unit == unit,
-            _ => scope.is_none_or(|scope| scope == meter.scope),
-        };
-        let blamed: Vec<usize> = call
-            .charges
-            .iter()
-            .map(|charge| charge.meter)
-            .filter(|index| blamed(&self.meters[*index]))
-            .collect();
-        let keys: Vec<String> = match scope {
-            None if !blamed.is_empty() => {
-                blamed.iter().map(|index| self.meters[*index].key.clone()).collect()
-            }
-            _ => vec![scope.or(call.account).unwrap_or(IP).to_owned()],
-        };
-        // With no stated wait, sit out the shortest window of the limits to blame.
-        let counters = blamed.iter().flat_map(|index| &self.meters[*index].counters);
-        let window = counters.map(|counter| counter.expiry(at.now, at) - at.now).min();
-        let usual = window.filter(|_| !throttle.ban).unwrap_or(self.ban_wait);
-        if self.pauses.until(keys.iter().map(String::as_str), at.now).is_none() {
-            blamed.iter().for_each(|index| {
-                self.meters[*index].counters.iter_mut().for_each(|counter| counter.cut(at.now))
-            });
-        }
-        self.store.durable = true;
-        self.claim_by(at.now);
-        let ends = keys.iter().map(|key| self.pauses.impose(key, throttle.ban, throttle.wait, usual, at.now));
-        ends.max().unwrap_or(at.now)
     }
 }

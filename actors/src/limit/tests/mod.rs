@@ -1,5 +1,6 @@
 //! Several limiters, one store and a venue that counts with its own code, in simulated time.
 
+mod cancels;
 mod promises;
 mod properties;
 mod venue;

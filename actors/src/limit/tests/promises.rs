@@ -214,6 +214,8 @@ fn a_full_queue_never_refuses_a_cancel() {
             caller,
             lane,
             account: None,
+            unlisted: None,
+            other_host: None,
             charges: vec![],
             deadline,
             route: None,
@@ -315,7 +317,7 @@ fn a_ban_silences_every_process_through_restarts_and_one_probe_goes_first() {
     world.venue.banned_until = end;
     world.add(Load::steady("a", secs(99), ONE));
     world.run(secs(1));
-    world.add(Load { process: 1, lane: Lane::Cancel, calls: 5, ..Load::steady("b", secs(99), ONE) });
+    world.add(Load { process: 1, lane: Lane::Order, calls: 5, ..Load::steady("b", secs(99), ONE) });
     for _ in 0..5 {
         world.run(secs(2));
         (0..2).for_each(|process| world.strike(process, Fault::Kill));
@@ -373,4 +375,33 @@ fn without_the_store_cancels_go_on_the_standing_share_however_busy_the_others_we
     world.run(secs(11));
     assert!(world.admitted(cancels, START) >= 10 && world.longest_wait(cancels) <= ms(12));
     assert_eq!(world.refusals(), 0);
+}
+
+#[test]
+fn a_distant_store_leaves_most_of_the_quota_and_refuses_no_order() {
+    for (distance, processes, promised) in [(20, 1, 0.8), (20, 2, 0.75), (120, 1, 0.5)] {
+        let mut world = ten_a_second(Model::Sliding, 0.9, processes);
+        world.store_distance = Some(ms(distance));
+        (0..processes).for_each(|process| _ = world.add(Load { process, ..Load::backlog("a", 30, ONE) }));
+        world.run(secs(5));
+        let orders =
+            Load { lane: Lane::Order, calls: 10, deadline: secs(5), ..Load::steady("b", secs(99), ONE) };
+        let orders = world.add(orders);
+        world.run(secs(35));
+        let served: usize = (0..processes).map(|load| world.admitted(load, START + secs(10))).sum();
+        assert!(served as f64 / 300.0 >= promised, "{distance} ms, {processes} processes: {served} of 300");
+        assert_eq!((world.admitted(orders, START), world.refusals()), (10, 0), "{distance} ms");
+    }
+}
+
+#[test]
+fn a_process_that_keeps_crashing_does_not_come_to_hold_the_limit() {
+    let mut world = World::new(7, vec![Window::rolling("calls", 1000, secs(300), Model::Sliding)], 0.9, 2);
+    for _ in 0..100 {
+        world.run(ms(500));
+        world.strike(1, Fault::Kill);
+    }
+    let orders = world.add(Load { lane: Lane::Order, calls: 800, ..Load::steady("a", secs(999), ONE) });
+    world.run(secs(2));
+    assert_eq!(world.admitted(orders, START), 800);
 }

@@ -12,7 +12,7 @@ use crate::limit::Lane;
 const LANES: [Lane; 4] = [Lane::Cancel, Lane::Order, Lane::Read, Lane::Background];
 const UNITS: [&str; 2] = ["orders", "weight"];
 
-fn seeds() -> std::ops::Range<u64> {
+pub(super) fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("MOORLINE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap())
 }
 
@@ -65,11 +65,13 @@ fn judge(mut world: World, seed: u64) -> usize {
         world.run(secs(u64::from(world.waiting() > 0)));
     }
     world.run(secs(3));
-    let refused = world.arrivals.iter().find(|(.., admitted)| !admitted);
+    // A cancel does not wait on a guess, so it may meet a call that no record could show. Nothing else may be refused.
     assert_eq!(
-        refused, None,
+        world.refusals(),
+        world.refusals_for_cancels,
         "seed {seed}: a window was exceeded\n{:?}\n{:?}",
-        world.venue.windows, world.loads
+        world.venue.windows,
+        world.loads
     );
     assert_eq!(world.waiting(), 0, "seed {seed}: a call was never answered\n{:?}", world.loads);
     for answer in &world.answers {

@@ -9,12 +9,12 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use super::venue::{Venue, Window};
+use super::venue::{Origin, Venue, Window};
 use super::{ms, secs};
 use crate::error::NotSent;
-use crate::limit::{Call, Caller, Claim, Lane, Limiter, Outcome, Settlement, exchange};
+use crate::limit::{Call, Caller, Claim, Lane, Limiter, Outcome, Settlement, StoreFailure, exchange};
 use crate::profile::{Price, Profile};
-use crate::store::Transaction;
+use crate::store::{Transaction, Viewpoint};
 use crate::time::{Time, VenueClock};
 use crate::venue::{Announced, Count, Reach, Reading, Throttle};
 
@@ -32,12 +32,30 @@ pub struct Load {
     /// It asks `calls` at a time at this interval. With none, it keeps that many waiting.
     pub every: Option<Duration>,
     pub calls: usize,
+    /// Whether it asks only once, and not again in a process's next life.
+    pub once: bool,
+    pub unlisted: Option<&'static str>,
+    pub other_host: Option<&'static str>,
+    /// What the venue answers to each of its calls, whatever room there is.
+    pub refusal: Option<Throttle>,
 }
 
 impl Load {
     pub fn backlog(name: &'static str, calls: usize, costs: &[(&'static str, u64)]) -> Load {
         let (caller, costs) = (Caller::equal(name), costs.to_vec());
-        Load { process: 0, caller, lane: Lane::Read, costs, deadline: secs(600), every: None, calls }
+        Load {
+            process: 0,
+            caller,
+            lane: Lane::Read,
+            costs,
+            deadline: secs(600),
+            every: None,
+            calls,
+            once: false,
+            unlisted: None,
+            other_host: None,
+            refusal: None,
+        }
     }
 
     pub fn steady(name: &'static str, every: Duration, costs: &[(&'static str, u64)]) -> Load {
@@ -50,6 +68,8 @@ pub struct Answer {
     pub load: usize,
     pub asked: Time,
     pub at: Time,
+    /// When its reply comes or is given up, at the latest.
+    pub ended: Time,
     pub result: Result<(), NotSent>,
 }
 
@@ -61,11 +81,18 @@ pub enum Fault {
     Restart,
     Freeze(Duration),
     StoreUnreachable(Duration),
+    /// The store gives no answer at all until then.
+    StoreStalled(Duration),
+    /// The process is frozen inside a transaction, which locks all others out.
+    FreezeWithLock(Duration),
+    Halt,
+    /// As many reads as a caller may have are waiting, for a short while.
+    FullQueue,
 }
 
 enum Event {
     Ask(usize),
-    Arrive { ticket: u64, load: usize, replies: bool },
+    Arrive { ticket: u64, load: usize, replies: bool, unforeseen: bool },
     End(u64, Outcome),
     Apply(Claim),
     Settle(Claim, Option<Settlement>),
@@ -81,6 +108,8 @@ struct Process {
     opened: bool,
     frozen_until: Time,
     cut_off_until: Time,
+    stalled_until: Time,
+    has_failed_claim: bool,
     wake_at: Time,
     waiting: BTreeMap<u64, (usize, Time)>,
 }
@@ -94,16 +123,21 @@ pub struct World {
     pub loss: f64,
     /// What the venue adds to each cost.
     pub surcharge: u64,
+    /// The round trip to a remote store. Each claim takes two.
+    pub store_distance: Option<Duration>,
     pub asking: bool,
     pub answers: Vec<Answer>,
     /// When each call reached the venue, its load, and whether it was admitted.
     pub arrivals: Vec<(Time, usize, bool)>,
     pub neighbour_refused: Vec<Time>,
+    /// Refusals that a cancel drew, or caused, by not waiting for what no process could know.
+    pub refusals_for_cancels: usize,
     pub loads: Vec<Load>,
     pub store_writes: usize,
     profile: Profile,
     processes: Vec<Process>,
     record: Option<String>,
+    locked_until: Time,
     /// Each with its process and that one's life.
     events: BTreeMap<(Time, u64), (usize, u64, Event)>,
     serial: u64,
@@ -139,6 +173,9 @@ impl World {
             delay: 3..=20,
             loss: 0.0,
             surcharge: 0,
+            store_distance: None,
+            refusals_for_cancels: 0,
+            locked_until: START,
             asking: true,
             answers: Vec::new(),
             arrivals: Vec::new(),
@@ -167,6 +204,8 @@ impl World {
             opened: false,
             frozen_until: START,
             cut_off_until: START,
+            stalled_until: START,
+            has_failed_claim: false,
             wake_at: Time::NEVER,
             waiting,
         }
@@ -176,7 +215,7 @@ impl World {
         self.after(Duration::ZERO, process, Event::Wake);
         self.measure_clock(process);
         for load in 0..self.loads.len() {
-            if self.loads[load].process == process {
+            if self.loads[load].process == process && !self.loads[load].once {
                 self.begin(load);
             }
         }
@@ -226,16 +265,41 @@ impl World {
         match fault {
             Fault::Freeze(length) => process.frozen_until = process.frozen_until.max(now + length),
             Fault::StoreUnreachable(length) => process.cut_off_until = now + length,
+            Fault::StoreStalled(length) => process.stalled_until = now + length,
+            Fault::FreezeWithLock(length) => {
+                process.frozen_until = now + length;
+                self.locked_until = now + length;
+            }
+            Fault::Halt => process.limiter.handle_halt(true),
+            Fault::FullQueue => {
+                let flood = Load {
+                    process: index,
+                    deadline: ms(300),
+                    ..Load::steady("trader", secs(9999), &[("calls", 1)])
+                };
+                self.loads.push(Load { once: true, ..flood });
+                (0..20_001).for_each(|_| self.ask(self.loads.len() - 1));
+            }
             Fault::Kill | Fault::Restart => {
-                let (life, cut_off_until) = (process.life + 1, process.cut_off_until);
+                let Process { life, cut_off_until, stalled_until, .. } = *process;
+                self.venue.process_ended((index, life));
                 if matches!(fault, Fault::Restart) {
                     let farewell = process.limiter.farewell(now);
                     self.apply(index, &farewell);
                 }
-                self.processes[index] = Process { cut_off_until, ..self.process(life) };
+                self.processes[index] = Process { cut_off_until, stalled_until, ..self.process(life + 1) };
                 self.boot(index);
             }
         }
+    }
+
+    pub fn is_running(&self, process: usize) -> bool {
+        self.processes[process].opened && self.processes[process].frozen_until <= self.now
+    }
+
+    /// The load of each call that still waits, and when it was asked for.
+    pub fn unanswered(&self) -> impl Iterator<Item = (usize, Time)> {
+        self.processes.iter().flat_map(|process| process.waiting.values().copied())
     }
 
     pub fn waiting(&self) -> usize {
@@ -261,7 +325,7 @@ impl World {
     }
 
     fn store_trip(&mut self) -> Duration {
-        Duration::from_micros(self.rng.random_range(50..500))
+        self.store_distance.unwrap_or_default() + Duration::from_micros(self.rng.random_range(50..500))
     }
 
     fn after(&mut self, wait: Duration, process: usize, event: Event) {
@@ -280,8 +344,13 @@ impl World {
             self.now = at;
             let process = &self.processes[index];
             match event {
-                Event::Arrive { ticket, load, replies } => {
-                    let (outcome, back) = (self.arrive(load), self.one_way());
+                Event::Arrive { ticket, load, replies, unforeseen } => {
+                    let origin = Origin {
+                        process: Some((index, life)),
+                        is_cancel: self.loads[load].lane == Lane::Cancel,
+                        unforeseen: unforeseen || life != process.life,
+                    };
+                    let (outcome, back) = (self.arrive(load, origin), self.one_way());
                     if replies {
                         self.schedule(at + back, (index, life, Event::End(ticket, outcome)));
                     }
@@ -294,6 +363,9 @@ impl World {
                 event if at < process.frozen_until => {
                     self.schedule(process.frozen_until, (index, life, event))
                 }
+                event @ Event::Apply(_) if at < process.stalled_until => {
+                    self.schedule(process.stalled_until, (index, life, event))
+                }
                 event @ Event::Ask(_) if !process.opened => self.after(ms(10), index, event),
                 event => self.deliver(index, event),
             }
@@ -301,12 +373,16 @@ impl World {
         self.now = end;
     }
 
-    fn arrive(&mut self, load: usize) -> Outcome {
+    fn arrive(&mut self, load: usize, origin: Origin) -> Outcome {
+        if let Some(refusal) = self.loads[load].refusal.clone() {
+            self.arrivals.push((self.now, load, false));
+            return Outcome::Throttled(refusal);
+        }
         let (now, offset) = (self.now, self.venue.offset);
         let costs: Vec<_> =
             self.loads[load].costs.iter().map(|(unit, cost)| (*unit, cost + self.surcharge)).collect();
         let verdict = match self.venue.banned_until - now {
-            Duration::ZERO => (self.venue.admit(&costs, now)).map_err(|unit| Throttle {
+            Duration::ZERO => (self.venue.admit_from(origin, &costs, now)).map_err(|unit| Throttle {
                 reach: Reach::Unit(unit),
                 wait: None,
                 ban: false,
@@ -314,6 +390,8 @@ impl World {
             left => Err(Throttle { reach: Reach::Ip, wait: Some(left), ban: true }),
         };
         self.arrivals.push((now, load, verdict.is_ok()));
+        self.refusals_for_cancels +=
+            usize::from(verdict.is_err() && self.venue.is_full_of_the_unforeseen(origin, &costs, now));
         let readings = self.venue.windows.iter_mut().filter(|window| window.reported).map(|window| Reading {
             unit: Some(window.unit),
             per: Some(window.per),
@@ -326,7 +404,7 @@ impl World {
     }
 
     fn apply(&mut self, index: usize, claim: &Claim) -> Option<Settlement> {
-        if self.now < self.processes[index].cut_off_until {
+        if self.now < self.processes[index].cut_off_until.max(self.locked_until) {
             return None;
         }
         let names: Vec<_> = self
@@ -337,11 +415,9 @@ impl World {
             .collect();
         let is_alive = &|name: &str| names.iter().any(|living| living == name);
         let (record, process) = (self.record.as_deref(), &names[index]);
-        let (text, settlement) = exchange(
-            claim,
-            &Transaction { record, now: self.now, process, is_alive, viewpoint: Default::default() },
-        )
-        .unwrap();
+        let viewpoint = Viewpoint { remote: self.store_distance.is_some(), ..Viewpoint::default() };
+        let (text, settlement) =
+            exchange(claim, &Transaction { record, now: self.now, process, is_alive, viewpoint }).unwrap();
         self.record = Some(text);
         self.store_writes += 1;
         Some(settlement)
@@ -354,12 +430,15 @@ impl World {
             Event::End(ticket, outcome) => drop(process.limiter.handle_outcome(ticket, &outcome, now)),
             Event::Apply(claim) => {
                 let settlement = self.apply(index, &claim);
+                self.processes[index].has_failed_claim |= settlement.is_none();
                 let wait = if settlement.is_some() { self.store_trip() } else { ms(200) };
                 self.after(wait, index, Event::Settle(claim, settlement));
             }
             Event::Settle(claim, settlement) => {
                 process.opened |= settlement.is_some();
-                process.limiter.handle_settlement(settlement, &claim, now);
+                process.has_failed_claim = settlement.is_none();
+                let failure = StoreFailure { cause: String::new(), is_locked: now < self.locked_until };
+                process.limiter.handle_settlement(settlement.ok_or(failure), &claim, now);
             }
             Event::Clock(measured) => {
                 process.limiter.handle_clock(measured, now);
@@ -373,13 +452,17 @@ impl World {
     }
 
     fn ask(&mut self, load: usize) {
-        let Load { process: index, caller, lane, ref costs, deadline, every, .. } = self.loads[load];
+        let Load {
+            process: index, caller, lane, ref costs, deadline, every, once, unlisted, other_host, ..
+        } = self.loads[load];
         let cost = costs.iter().map(|(unit, cost)| (unit.to_string(), *cost)).collect();
         let (now, process) = (self.now, &mut self.processes[index]);
         let call = Call {
             caller,
             lane,
-            account: None,
+            account: unlisted.map(|_| "account"),
+            unlisted: unlisted.map(Into::into),
+            other_host,
             charges: process.limiter.charges(&Price { cost, ..Price::default() }, None),
             deadline: if lane == Lane::Cancel { Time::NEVER } else { now + deadline },
             route: Some(format!("GET /{load}")),
@@ -391,26 +474,36 @@ impl World {
         if let Err(reason) = process.limiter.handle_call(self.serial, call, now) {
             self.answer(index, self.serial, Err(reason));
         }
-        if let Some(every) = every {
+        if let Some(every) = every.filter(|_| !once) {
             self.after(every, index, Event::Ask(load));
         }
     }
 
     fn answer(&mut self, index: usize, ticket: u64, result: Result<(), NotSent>) {
         let (load, asked) = self.processes[index].waiting.remove(&ticket).expect("a call was answered twice");
+        let process = &self.processes[index];
+        let is_cut_off = process.has_failed_claim
+            || self.now < process.cut_off_until.max(process.stalled_until).max(self.locked_until);
+        let unforeseen = is_cut_off && self.loads[load].lane == Lane::Cancel;
+        let mut ended = self.now + 2 * ms(*self.delay.end());
         if result.is_ok() && self.rng.random_bool(self.loss) {
+            ended = self.now + TIMEOUT;
             // A call whose reply is lost may arrive at any time within two timeouts.
             let late = self.rng.random_range(Duration::ZERO..2 * TIMEOUT);
-            self.after(late, index, Event::Arrive { ticket, load, replies: false });
+            self.after(
+                late,
+                index,
+                Event::Arrive { ticket, load, replies: false, unforeseen: unforeseen || late > TIMEOUT },
+            );
             self.after(TIMEOUT, index, Event::End(ticket, Outcome::Lost));
         } else if result.is_ok() {
             let out = self.one_way();
-            self.after(out, index, Event::Arrive { ticket, load, replies: true });
+            self.after(out, index, Event::Arrive { ticket, load, replies: true, unforeseen });
         }
         if self.loads[load].every.is_none() {
             self.after(ms(if result.is_ok() { 0 } else { 100 }), index, Event::Ask(load));
         }
-        self.answers.push(Answer { load, asked, at: self.now, result });
+        self.answers.push(Answer { load, asked, at: self.now, ended, result });
     }
 
     fn pump(&mut self, index: usize) {

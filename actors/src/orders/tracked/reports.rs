@@ -17,6 +17,10 @@ impl Tracked {
         } else if self.has_restored_end {
             return;
         }
+        // A cancel by client id may have come before the order did.
+        if self.unwanted && self.saved.venue_id.is_none() {
+            self.cancel.by(now);
+        }
         if let Some(unproven) = self.saved.unproven.take() {
             self.saved.belong_to(&unproven.holder);
         }
