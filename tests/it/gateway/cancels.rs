@@ -40,6 +40,17 @@ fn binances_other_cancels_pass_a_halt_a_cap_a_read_only_setting_and_spent_reads(
     }
 }
 
+#[test]
+fn a_throttle_on_a_sapi_read_holds_back_no_margin_cancel() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Binance, "");
+    let throttle = RestFault::reply(429, &[("retry-after", "50")], r#"{"code":-1003}"#);
+    rig.sim.script(Binance, "GET", "/sapi/v1/margin/account", 1, throttle);
+    assert_eq!(signed(&bot, Binance, "GET", "/sapi/v1/margin/account", "a=1").status, 429);
+    let answer = signed(&bot, Binance, "DELETE", "/sapi/v1/margin/order", "symbol=BTCUSDT");
+    assert!(was_sent(&answer), "{answer:?}");
+}
+
 /// A broker's code, its path, a body that cancels, and one that orders under the same code if there is one.
 fn broker_cancels(venue: Venue) -> Vec<(&'static str, String, Value, Option<Value>)> {
     let only = |code, path: &str| (code, path.to_owned(), json!({}), None);
