@@ -165,7 +165,9 @@ fn trading_scopes(venues: &[VenueSetup]) -> Vec<String> {
     let mut scopes = Vec::new();
     for venue in venues.iter().filter(|venue| !venue.dry_run) {
         for key in venue.keys.iter().filter(|key| key.trading) {
-            scopes.push(format!("{} {}\n{}", venue.record, key.account, venue.settings_file));
+            // One file may get its key from the environment. Unless it names the account, only the key tells which it is.
+            let account = if key.account == "main" { &key.fingerprint } else { &key.account };
+            scopes.push(format!("{} {account}\n{}", venue.record, venue.settings_file));
         }
     }
     // Two processes that start at once take the locks in one order, so that one of them gets all.

@@ -27,13 +27,18 @@ fn the_second_fails_before_any_callback_and_names_the_first() {
 }
 
 #[test]
-fn dry_runs_strategies_that_cannot_trade_and_other_files_may_run_twice() {
+fn dry_runs_strategies_that_cannot_trade_other_files_and_other_keys_may_run_twice() {
     let market = Market::new(Venue::Upbit);
     let _trading = start(&market, &market.settings(""), &Diary::default()).unwrap();
     let other_file = market.folder().join("other.toml");
     fs::copy(market.folder().join("moorline.toml"), &other_file).unwrap();
     let diary = Diary::default();
     let _other = diary.attach(Runtime::from_file(other_file).unwrap(), |_, _| {}).start().unwrap();
+    diary.until("started");
+
+    market.sim.add_key(Venue::Upbit, "second", "second-key", sim::SECRET);
+    let diary = Diary::default();
+    let _other_key = start(&market, &market.settings("").replace(sim::KEY, "second-key"), &diary).unwrap();
     diary.until("started");
 
     let read_only = market.settings("").replace("trading = true", "trading = false");
