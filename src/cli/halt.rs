@@ -5,15 +5,41 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::output::say;
-use super::{Failure, Outcome, SettingsFile};
+use super::waiting::Patience;
+use super::{Failure, Outcome, SettingsFile, cancel_everything};
 use crate::Settings;
 use crate::settings::default_state_dir;
+use crate::signals::Signals;
 use crate::store::{Location, halting};
 
 /// A running process looks at the halt ten times a second, and a distant Redis adds its round trip.
 const HEARD_WITHIN: Duration = Duration::from_millis(300);
 /// The exit code of a halt that no running process is there to hear.
 const REACHED_NOBODY: u8 = 3;
+
+#[derive(clap::Args)]
+pub(super) struct Halt {
+    /// Also cancel every open order of the file's trading keys, and list those that are left
+    #[arg(long)]
+    cancel: bool,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Halt {
+    pub async fn run(self, file: &SettingsFile, signals: Signals) -> Outcome {
+        let halted = halt(file);
+        if !self.cancel {
+            return halted;
+        }
+        // A halt that has failed keeps no cancel from going, and is told at once since they may take long.
+        let halted = halted.unwrap_or_else(|failure| {
+            eprintln!("error: {failure}");
+            ExitCode::FAILURE
+        });
+        cancel_everything::run(file, &self.patience, signals).await.map(|()| halted)
+    }
+}
 
 /// Without a settings file, these commands act on the default state directory.
 fn default_dir(file: &SettingsFile) -> Option<PathBuf> {
@@ -54,7 +80,7 @@ fn tell_other_hosts(location: &Location, halted: bool) -> Result<OtherHosts, Fai
     Ok(OtherHosts::None)
 }
 
-pub(super) fn halt(file: &SettingsFile) -> Outcome {
+fn halt(file: &SettingsFile) -> Outcome {
     // This host goes first, so that neither a mistake in [shared] nor a slow Redis holds its halt up.
     let dir = default_dir(file).map_or_else(|| Settings::state_dir_of(&file.path()), Ok)?;
     let here = halting::set_on_host(&dir, true);
@@ -67,7 +93,7 @@ pub(super) fn halt(file: &SettingsFile) -> Outcome {
         (Err(error), _) => return Err(Failure::Other(format!("new orders are NOT halted: {error}"))),
         (Ok(()), Err(error)) => {
             return Err(Failure::Other(format!(
-                "only this host is sure to be halted; run `moorline halt` on each of the others: {error}"
+                "{error}\nSo only this host is sure to be halted. Run `moorline halt` on each of the others too."
             )));
         }
     };

@@ -1,5 +1,6 @@
 //! The command line. Data goes to standard output, and logs to standard error.
 
+mod cancel_everything;
 mod check;
 mod demo;
 mod halt;
@@ -67,7 +68,7 @@ enum Command {
     /// Print an account's balances
     Balances(orders::At),
     /// Block new orders in every process, until `resume`; cancels still go
-    Halt,
+    Halt(halt::Halt),
     /// Allow new orders again
     Resume {
         /// Also lift the stored throttles and bans, if you know that the venue has no such pause
@@ -167,7 +168,10 @@ fn note_dry_runs(settings: &Settings) {
 /// Runs the command in the program's arguments.
 pub fn main() -> ExitCode {
     let Arguments { config, command } = Arguments::parse();
-    let brief = matches!(command, Command::Check { .. } | Command::Order(_) | Command::Balances(_));
+    let brief = matches!(
+        command,
+        Command::Check { .. } | Command::Order(_) | Command::Balances(_) | Command::Halt(_)
+    );
     crate::logs::init_at(if brief { "warn" } else { "info" });
     let outcome = actix::System::new().block_on(run(command, SettingsFile(config)));
     crate::logs::flush();
@@ -196,7 +200,7 @@ async fn run(command: Command, file: SettingsFile) -> Outcome {
         Command::Status(status) => unless_interrupted(&mut signals, status.run(&file)).await,
         Command::Order(order) => order.run(&file, signals).await,
         Command::Balances(at) => at.balances(&file, signals).await,
-        Command::Halt => halt::halt(&file),
+        Command::Halt(halt) => halt.run(&file, signals).await,
         Command::Resume { pauses } => {
             if pauses {
                 pauses::lift(&file)?;

@@ -17,7 +17,9 @@ use crate::{
 };
 
 /// The name that typed orders have in the journal. No strategy's orders are ever handed to it.
-const CALLER: &str = "(command line)";
+pub(super) const CALLER: &str = "(command line)";
+/// Longer than the orders of earlier commands take to be accounted for.
+const RECOVER_WITHIN: Duration = Duration::from_secs(60);
 /// How long news that is already on its way is waited for.
 const MOMENT: Duration = Duration::from_millis(200);
 
@@ -224,7 +226,8 @@ impl Place {
         let (client, mut events) = running.client(CALLER);
         // Neither of these should eat into the order's own deadline.
         let prepare = async {
-            client.recover().await;
+            // With a journal that has stalled, the order then ends as not sent.
+            let _ = timeout(RECOVER_WITHIN, client.recover()).await;
             let _ = client.instrument(venue, &order.symbol).await;
             Ok(ExitCode::SUCCESS)
         };

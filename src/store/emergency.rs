@@ -144,6 +144,10 @@ impl Store for PastDamage {
         self.store.is_halted()
     }
 
+    fn is_locked(&self) -> bool {
+        self.store.is_locked()
+    }
+
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError> {
         let replaced = &mut self.replaced;
         self.store.update(key, durable, &mut |transaction| {

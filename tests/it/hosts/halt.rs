@@ -77,6 +77,20 @@ fn without_redis_halt_stops_this_host_and_fails_and_the_others_follow_once_it_is
 
 #[test]
 #[ignore = "needs redis-server"]
+fn without_redis_halt_with_cancel_still_cancels_and_fails() {
+    let rig = rig();
+    let mut redis = Redis::start(&rig, free_port(), "");
+    let running = rig.start(&format!("[shared]\n{}\n{}", redis.table(), rig.trading(Venue::Upbit, "")));
+    assert!(!refuses_orders(&running));
+    redis.server.kill();
+
+    assert_eq!(rig.command("halt --cancel").wait(), Some(1));
+    assert_eq!(rig.sim.orders(Venue::Upbit)[0].state, moorline::sim::OrderState::Cancelled);
+    assert!(refuses_orders(&running));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn the_last_known_halt_stands_while_redis_is_down_and_is_written_back_over_an_old_snapshot() {
     let rig = rig();
     let mut redis = Redis::start(&rig, free_port(), "");

@@ -7,6 +7,7 @@ mod distance;
 mod halt;
 mod redis;
 mod refusals;
+mod turns;
 mod upgrade;
 
 use std::sync::Arc;

@@ -74,3 +74,77 @@ fn strategies_and_clients_hear_each_change_while_the_store_is_locked_and_a_halt_
     running.stop();
     assert_eq!(calls.try_iter().count(), 0);
 }
+
+fn two_venues(rig: &Rig) -> String {
+    let read_only = "credentials.reader = { key = 'revoked', secret = 'x' }";
+    rig.trading(Venue::Binance, read_only) + &rig.trading(Venue::Upbit, "")
+}
+
+/// A process with two open orders at each of two venues.
+fn quoting(market: &Market) -> Running {
+    let running = market.start(&two_venues(market));
+    let (client, _events) = running.client("maker");
+    for _ in 0..2 {
+        client.place("binance", NewOrder::limit(Buy, "BTCUSDT", SIZE, dec!(50_000)));
+        client.place("upbit", NewOrder::limit(Buy, "KRW-BTC", SIZE, dec!(80_000_000)));
+    }
+    eventually("all are open", || open_orders(market) == [2, 2]);
+    running
+}
+
+fn open_orders(rig: &Rig) -> [usize; 2] {
+    let is_open = |order: &&sim::Order| order.state == sim::OrderState::Open;
+    [Venue::Binance, Venue::Upbit].map(|venue| rig.sim.orders(venue).iter().filter(is_open).count())
+}
+
+#[test]
+fn halt_with_cancel_closes_the_orders_of_every_trading_key_while_the_store_is_locked() {
+    let market = Market::new(Venue::Upbit);
+    let running = quoting(&market);
+    let lock = database(&market, "limits.db");
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let (code, halt) = market.run("halt --cancel");
+    assert_eq!((code, open_orders(&market)), (0, [0, 0]));
+    assert_eq!(halt.stdout().matches("count=2").count(), 2);
+    until_problem(&running, Trouble::Halted);
+}
+
+#[test]
+fn halt_with_cancel_works_at_every_venue_although_one_is_down() {
+    let market = Market::new(Venue::Upbit);
+    let _running = quoting(&market);
+    for method in ["GET", "DELETE"] {
+        market.sim.script(Venue::Binance, method, "/api/v3/openOrders", 1000, RestFault::reply(503, &[], ""));
+    }
+
+    let mut halt = market.command("halt --cancel");
+    eventually("the healthy venue's are closed", || open_orders(&market) == [2, 0]);
+    eventually("it says what it waits for", || halt.stderr().contains("waiting: "));
+    market.sim.clear_scripts(Venue::Binance);
+    assert_eq!((halt.wait(), open_orders(&market)), (Some(0), [0, 0]));
+}
+
+#[test]
+fn halt_with_cancel_lists_the_orders_that_are_left_and_fails() {
+    let market = Market::new(Venue::Upbit);
+    let _running = quoting(&market);
+    (0..200).for_each(|_| market.sim.fault_next_cancel(Venue::Upbit, OrderFault::DroppedThenReset));
+
+    let (code, halt) = market.run("halt --cancel --wait 4s");
+    assert_eq!((code, open_orders(&market)), (1, [0, 2]));
+    assert!(market.held().iter().all(|order| halt.stdout().contains(&order.id)));
+}
+
+#[test]
+fn halt_with_cancel_halts_and_fails_in_a_shell_that_lacks_the_keys() {
+    let market = Market::new(Venue::Upbit);
+    let mut trader = market.trader("");
+    market.write(
+        &market.public(Venue::Upbit, "credentials.main = { key = '${NO_KEY}', secret = '${NO_SECRET}' }"),
+    );
+
+    let (code, halt) = market.run("halt --cancel");
+    assert!(code == 1 && halt.stderr().contains("NO_KEY"));
+    assert_eq!(trader.refusal(market.resting()), NotSent::Halted);
+}
