@@ -1,4 +1,4 @@
-//! The status in Prometheus's text format. No label holds a symbol, a path, an order or a socket's number.
+//! The status in Prometheus's text format. No label holds a symbol, a caller's own path, an order or a socket's number.
 
 use std::collections::BTreeMap;
 

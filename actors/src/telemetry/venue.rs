@@ -150,7 +150,8 @@ impl VenueView {
             };
             let incident = all.add(kind, &pause.scope, String::new);
             incident.since = pause.since.unwrap_or(now);
-            incident.until = sampled.checked_add(pause.left).ok();
+            // A block's time left is only that until its next probe.
+            incident.until = sampled.checked_add(pause.left).ok().filter(|_| kind != Trouble::Blocked);
         }
         for problem in &self.sampled_problems {
             let since = problem.since.unwrap_or(now);

@@ -1,12 +1,13 @@
 //! Caps, the halt, pauses and what ended processes hold, as a watcher sees them.
 
 use jiff::Timestamp;
-use moorline::sim::Venue::Upbit;
+use moorline::sim::Venue::{Binance, Upbit};
+use moorline::sim::{RestFault, Sim};
 use serde_json::{Value, json};
 
 use super::metric;
 use super::problems::{Watched, detail, upbit_order};
-use crate::support::{eventually, secs};
+use crate::support::{Rig, eventually, secs};
 
 fn since(problem: &Value) -> Timestamp {
     problem["since"].as_str().unwrap().parse().unwrap()
@@ -43,4 +44,42 @@ fn a_halt_alerts_counts_what_it_refuses_and_keeps_its_date_over_a_restart() {
     assert_eq!(upbit_order(&watched.bot, "").status, 400);
     eventually("it is counted", || watched.refusals("upbit") == json!({ "grid": { "halted": 1 } }));
     assert_eq!(since(&after_a_restart(watched, &halt)), since(&halt));
+}
+
+#[test]
+fn a_ban_keeps_its_date_over_a_restart() {
+    let watched = Watched::start(Upbit, "");
+    watched.rig.sim.force_ban(Upbit, secs(600));
+    watched.bot.get("/v1/ticker?markets=KRW-BTC");
+    let ban = watched.shows("ban", "upbit/ip");
+    let moved = since(&after_a_restart(watched, &ban)).duration_since(since(&ban));
+    assert!(moved.unsigned_abs() < secs(2), "{moved:?}");
+}
+
+#[test]
+fn a_403_is_shown_as_a_block_and_neither_as_a_ban_nor_as_a_venue_out_of_reach() {
+    let watched = Watched::start(Binance, "");
+    assert_eq!(watched.bot.get("/api/v3/ping").status, 200);
+    let page = RestFault::reply(403, &[("content-type", "text/html")], "<html>Forbidden</html>");
+    watched.rig.sim.script(Binance, "GET", "/api/v3/ping", u32::MAX, page);
+    assert_eq!(watched.bot.get("/api/v3/ping").status, 403);
+    eventually("a block", || !watched.incidents("problems", "blocked").is_empty());
+    let block =
+        watched.shows("blocked", watched.incidents("problems", "blocked")[0]["subject"].as_str().unwrap());
+    assert_eq!(block["until"], Value::Null, "the venue has stated no end");
+    assert!(["ban", "unreachable"].iter().all(|kind| watched.incidents("problems", kind).is_empty()));
+}
+
+#[test]
+fn what_a_killed_process_held_is_not_put_down_to_a_running_one() {
+    let watched = Watched::on(Rig::new(Sim::builder()), Binance, "");
+    let limit = || watched.status()["venues"]["binance"]["limits"]["ip/requests/5m"].clone();
+    let mut sibling = watched.rig.command("watch binance trades BTCUSDT");
+    eventually("the sibling runs", || watched.status()["venues"]["binance"]["processes"] == 2);
+    sibling.kill();
+    eventually("it is held for one that ended", || limit()["ended_processes"].as_u64() > Some(0));
+    assert_eq!(limit()["other_processes"], 0);
+    assert!(watched.printed().contains("held for processes that ended"));
+    let series = r#"moorline_quota_held_for_ended_processes{limit="ip/requests/5m",venue="binance"}"#;
+    assert!(metric(&watched.running, series) > Some(0.0));
 }
