@@ -136,7 +136,7 @@ impl Ledger {
         if let Some(claim) = claim {
             let (ledger, answer) = (self.clone(), self.put(claim.clone()));
             // Detached, so that the answer is not lost if an actor restarts meanwhile.
-            actix_rt::spawn(async move {
+            crate::task::spawn("sharing the quota", async move {
                 let answer = answer.await;
                 ledger.log_unsaved_pause(answer.as_ref().err().filter(|_| claim.durable));
                 ledger.limiter.borrow_mut().handle_settlement(answer, &claim, ledger.clock.now());

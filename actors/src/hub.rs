@@ -24,6 +24,7 @@ use crate::site::{Commons, Run, Site, SiteHandle};
 use crate::store::{Clock, Finish, Journal, SharedTotals, Store, StoreError, Worker};
 use crate::strategy::{Host, Strategy};
 use crate::supervisor::{Author, End, Supervisor};
+use crate::task;
 use crate::telemetry::status::Trouble;
 use crate::telemetry::{self, Reporter, Telemetry};
 pub use crate::telemetry::{Courier, Monitor};
@@ -200,8 +201,8 @@ impl Hub {
         let (monitor, store) = (hub.monitor.clone(), commons.store.clone());
         hub.services.push(spawn("moorline-telemetry", async move |stopped| {
             supervisor.start("telemetry".into(), Telemetry::new(notes, monitor.clone()));
-            actix_rt::spawn(watch_journal);
-            actix_rt::spawn(setup.halt.keep_logging());
+            task::spawn("watching the journal", watch_journal);
+            task::spawn("logging the halt", setup.halt.keep_logging());
             monitor.keep_history(store, stopped).await;
         })?);
         let mut sites = Vec::new();

@@ -41,7 +41,7 @@ impl Rest {
         let pipeline = self.pipeline.clone();
         let raw_call = self.raw_call.clone().inspect(|raw_call| raw_call.handle_sending());
         let observer = self.observe_permit();
-        actix_rt::spawn(async move {
+        crate::task::spawn("a permit", async move {
             let result = match tokio::time::timeout(2 * pipeline.setup.profile.timeout, used).await {
                 Ok(Ok(Use::Answered(response))) => {
                     let result = pipeline.settle(grant, response, &request.path, &[]);

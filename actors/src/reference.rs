@@ -77,7 +77,10 @@ impl Directory {
             // Servers cut the date down to the second, and may cache it for another.
             self.learn_clock(&response, date, Duration::from_secs(2));
         }
-        let reading = tokio::task::spawn_blocking(move || venue.read_catalog(&response));
+        let reading = tokio::task::spawn_blocking(move || {
+            let read = crate::task::guard("read_catalog", || venue.read_catalog(&response));
+            read.unwrap_or_else(|cause| Err(CallError::BadReply(cause)))
+        });
         let catalog = reading.await.map_err(|error| CallError::BadReply(error.to_string()))??;
         let listing: Listing =
             Rc::new(catalog.instruments.into_iter().map(|listed| (listed.symbol, listed)).collect());

@@ -132,7 +132,7 @@ impl<T: ?Sized + Send + 'static> Worker<T> {
             while let Ok(Some(job)) = jobs.recv() {
                 health.lock().job_began = Some(Instant::now());
                 // A job that panics drops its reply, which its caller sees as an error.
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| job(&mut *value)));
+                let _ = crate::task::guard("the store", || job(&mut *value));
                 health.lock().job_began = None;
             }
             // Closing a database writes to the disk too.

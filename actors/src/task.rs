@@ -15,8 +15,8 @@ pub(crate) fn guard<T>(what: &str, code: impl FnOnce() -> T) -> Result<T, String
         .inspect_err(|cause| tracing::error!(event = "panic", what, cause, "the attempt counts as failed"))
 }
 
-/// The same for a future.
-pub(crate) async fn guarded<T>(what: &str, work: impl Future<Output = T>) -> Result<T, String> {
+/// Runs a future. A panic is logged under the name `what`, and given as its message and place.
+pub async fn guarded<T>(what: &str, work: impl Future<Output = T>) -> Result<T, String> {
     let mut work = pin!(work);
     poll_fn(|cx| {
         guard(what, || work.as_mut().poll(cx).map(Ok)).unwrap_or_else(|cause| Poll::Ready(Err(cause)))

@@ -131,10 +131,11 @@ impl At {
         let print = async {
             let client = running.client(CALLER).0;
             let work = work(&client, &mut lines);
-            match patience {
-                Some(patience) => patience.bound(&running, work).await??,
-                None => explained(&running, work).await?,
-            }
+            let done = match patience {
+                Some(patience) => patience.bound(&running, work).await?,
+                None => explained(&running, work).await,
+            };
+            done.map_err(|error| Failure::Other(format!("{}: {error}", self.venue.trim())))?;
             lines.flush()?;
             Ok(ExitCode::SUCCESS)
         };

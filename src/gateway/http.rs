@@ -1,7 +1,6 @@
 //! One HTTP request: whether it is let in, and which part of the gateway it is for.
 
 use std::io;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +10,8 @@ use actix_http::h1::{Codec, Message};
 use actix_http::{ConnectionType, Request, RequestHead, Response, StatusCode, ws};
 use actix_rt::ArbiterHandle;
 use actix_web::web::Bytes;
-use futures_util::{FutureExt, SinkExt};
-use moorline_actors::relay::Passage;
+use futures_util::SinkExt;
+use moorline_actors::relay::{Passage, guarded};
 use moorline_actors::venue::Action;
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
@@ -83,7 +82,7 @@ impl Reception {
 
     pub async fn call(&self, request: Request) -> Response<ReplyBody> {
         let mut caller = None;
-        let answered = AssertUnwindSafe(self.answer(request, &mut caller)).catch_unwind().await;
+        let answered = guarded("a bot's call", self.answer(request, &mut caller)).await;
         let (Ok(reply) | Err(reply)) =
             answered.unwrap_or_else(|_| Err(self.gate.refuse(Snag::Unknown, "the call was interrupted")));
         let mut response = respond(self.observed(None, reply));
@@ -162,7 +161,8 @@ impl Reception {
         let (stream, unread) = (parts.io.into_std()?, parts.read_buf);
         self.sockets.spawn(async move {
             if let Ok(stream) = TcpStream::from_std(stream) {
-                sockets::serve(gate, badge, conversation, Socket::new(stream, unread)).await;
+                let served = sockets::serve(gate, badge, conversation, Socket::new(stream, unread));
+                let _ = guarded("a bot's socket", Box::pin(served)).await;
             }
             drop(open);
         });

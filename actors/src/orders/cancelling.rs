@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::desk::Desk;
 use super::market::Market;
+use super::tracked::Tracked;
 use super::{Order, OrderId, Report};
 use crate::backoff::doubling;
 use crate::error::{CallError, NotSent, Refusal};
@@ -209,7 +210,10 @@ impl CancelAll {
         let is_closed =
             |order: Order| order.state.is_final() || matches!(order.error, Some(CallError::Ambiguous(_)));
         for id in &self.own {
-            desk.until(|| desk.order(id).is_none_or(is_closed)).await;
+            // One that this key does not find is no open order of this account.
+            let is_out_of_reach =
+                || desk.tracker.borrow().orders.get(id).is_some_and(Tracked::is_out_of_reach);
+            desk.until(|| desk.order(id).is_none_or(is_closed) || is_out_of_reach()).await;
             if let Some(Order { symbol, venue_id: Some(venue_id), .. }) = desk.order(id) {
                 self.found.borrow_mut().remove(&(symbol, venue_id));
             }

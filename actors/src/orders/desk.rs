@@ -28,7 +28,7 @@ use crate::reference::Directory;
 use crate::site::{FeedHandle, Run};
 use crate::store::Worker;
 use crate::task;
-use crate::telemetry::status::{Trouble, UnknownOrder};
+use crate::telemetry::status::UnknownOrder;
 use crate::telemetry::{FeedSample, Sample};
 use crate::time::Time;
 use crate::topic::{Channel, Topic};
@@ -71,6 +71,8 @@ pub(crate) struct Desk {
     pub(super) desks: Desks,
     pub(super) strays: super::matching::Strays,
     pub(super) address: OnceCell<Addr<Orders>>,
+    /// The venue's last reason for refusing each kind of query, and when it was logged.
+    pub(super) refused_queries: RefCell<HashMap<&'static str, (String, Time)>>,
     sweeps: Rest,
     dialer: Dialer,
     line: OnceCell<Rc<dyn Carrier>>,
@@ -111,6 +113,7 @@ impl Desk {
             holders: RefCell::default(),
             withdrawals: RefCell::default(),
             strays: Default::default(),
+            refused_queries: RefCell::default(),
             address: OnceCell::new(),
             line: OnceCell::new(),
             state: RefCell::new((FeedState::Connecting, None)),
@@ -353,6 +356,7 @@ impl Desk {
             Step::Withdraw(id) => self.withdraw(&id),
             Step::Query { id, search, asked } => self.spawn(async move |desk| {
                 let result = desk.find_with_any_key(&id, &search).await;
+                desk.note_query("an order", result.as_ref().err());
                 desk.tracker.borrow_mut().handle_queried(&id, result, asked, desk.rest.now());
                 desk.claim_strays();
             }),
@@ -375,6 +379,7 @@ impl Desk {
                     lists.into_iter().map(|symbol| desk.market.open_orders(&desk.sweeps, symbol)),
                 )
                 .await;
+                desk.note_query("the open orders", listed.as_ref().err());
                 desk.tracker.borrow_mut().handle_swept(
                     expected,
                     listed.ok().map(|lists| lists.concat()),
@@ -382,15 +387,6 @@ impl Desk {
                 );
             }),
         }
-    }
-
-    fn report_turned_up(&self, id: &OrderId) {
-        let Some(order) = self.order(id) else { return };
-        let venue = order.venue;
-        let advice = "it was told as not sent, and the venue has it; check the position, since it may have been placed again";
-        tracing::error!(event = "order_turned_up", venue, symbol = order.symbol, order = %id, "{advice}");
-        let detail = format!("{} {} {id}", order.side, order.symbol);
-        self.pipeline().reporter.raise_briefly(Trouble::OrderTurnedUp, venue, detail);
     }
 
     /// Lets placements and cancels finish, for at most `patience`, and then closes the stream.

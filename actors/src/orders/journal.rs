@@ -93,6 +93,8 @@ pub trait Journal: Send {
 
 /// This many changes to entries are kept while the journal fails. Any beyond them are told again after a restart.
 const MOST_OWED: usize = 10_000;
+/// They are tried again this often, if no new write takes them along.
+const RETRY_EVERY: Duration = Duration::from_secs(2);
 
 type Receipt = oneshot::Sender<Written>;
 
@@ -103,6 +105,7 @@ pub(super) struct Scribe {
     /// Changes that could not be written, which go first in the next batch.
     owed: RefCell<Vec<JournalWrite>>,
     busy: Cell<bool>,
+    failed: Cell<Option<Instant>>,
     complained: Cell<Option<Instant>>,
 }
 
@@ -113,6 +116,7 @@ impl Scribe {
             waiting: RefCell::default(),
             owed: RefCell::default(),
             busy: Cell::new(false),
+            failed: Cell::new(None),
             complained: Cell::new(None),
         })
     }
@@ -134,15 +138,20 @@ impl Scribe {
         self.waiting.borrow_mut().push((write, oneshot::channel().0));
     }
 
-    /// Begins a batch, if any write waits.
+    fn has_work(&self) -> bool {
+        let may_retry = || self.failed.get().is_none_or(|last| last.elapsed() >= RETRY_EVERY);
+        !self.waiting.borrow().is_empty() || (!self.owed.borrow().is_empty() && may_retry())
+    }
+
+    /// Begins a batch, if any write waits or is owed.
     pub fn flush(self: &Rc<Self>) {
-        if !self.waiting.borrow().is_empty() && !self.busy.replace(true) {
+        if self.has_work() && !self.busy.replace(true) {
             task::spawn("the journal", self.clone().drain());
         }
     }
 
     async fn drain(self: Rc<Self>) {
-        while !self.waiting.borrow().is_empty() {
+        while self.has_work() {
             let (writes, receipts): (Vec<_>, Vec<_>) = self.waiting.take().into_iter().unzip();
             let mut batch = self.owed.take();
             let owed = batch.len();
@@ -151,6 +160,7 @@ impl Scribe {
             let writes = batch.clone();
             let written = self.journal.run(move |journal| Ok(journal.write(&writes)?.split_off(owed)));
             let answers = written.await.unwrap_or_else(|error| {
+                self.failed.set(Some(Instant::now()));
                 let changes = batch.iter().filter(|write| !matches!(write, JournalWrite::Admit(..)));
                 self.owed.replace(changes.take(MOST_OWED).cloned().collect());
                 if self.complained.get().is_none_or(|last| last.elapsed() > Duration::from_secs(60)) {

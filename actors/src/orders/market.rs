@@ -16,6 +16,7 @@ use crate::event::{Event, FeedState, Latest, Quote};
 use crate::feed::Interest;
 use crate::hub::VenueSetup;
 use crate::inbox::{Backlog, Inbox};
+use crate::limit::Lane;
 use crate::pipeline::Rest;
 use crate::site::FeedHandle;
 use crate::task::attempt;
@@ -60,7 +61,10 @@ impl Paper {
         let latest = self.feed.rules.lock().latest(topic, rest.now());
         let quote = match latest {
             Some(Latest { event: Event::Quote(quote), state: FeedState::Live, .. }) => quote,
-            _ => current_quote(rest, topic.symbol).await.map_err(CallError::before_sending)?,
+            _ => {
+                let rest = rest.in_lane(Lane::Order, order.deadline);
+                current_quote(&rest, topic.symbol).await.map_err(CallError::before_sending)?
+            }
         };
         self.account.borrow_mut().place(order, id, instrument, &quote)
     }

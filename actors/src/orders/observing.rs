@@ -1,10 +1,16 @@
 //! What the desk tells telemetry of its owners: orders that were refused or in doubt, and starts that wait.
 
+use std::time::Duration;
+
+use super::OrderId;
 use super::desk::{Desk, Party};
 use super::requests::LONGEST_BACKLOG;
+use crate::error::CallError;
 use crate::event::Event;
 use crate::telemetry::Problem;
 use crate::telemetry::status::Trouble;
+
+const LOG_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 
 impl Desk {
     /// These events are about to go to the party.
@@ -20,6 +26,40 @@ impl Desk {
     pub(super) fn tell_refused(&self, party: &Party, event: Event) {
         self.observe(party, std::slice::from_ref(&event));
         party.inbox.push_one(event);
+    }
+
+    pub(super) fn report_turned_up(&self, id: &OrderId) {
+        let Some(order) = self.order(id) else { return };
+        let venue = order.venue;
+        let advice = "it was told as not sent, and the venue has it; check the position, since it may have been placed again";
+        tracing::error!(event = "order_turned_up", venue, symbol = order.symbol, order = %id, "{advice}");
+        let detail = format!("{} {} {id}", order.side, order.symbol);
+        self.pipeline().reporter.raise_briefly(Trouble::OrderTurnedUp, venue, detail);
+    }
+
+    /// Logs why the venue refuses a query for `what`, once in a while. Other failures have lines of their own.
+    pub(super) fn note_query(&self, what: &'static str, error: Option<&CallError>) {
+        let reason = match error {
+            Some(CallError::Rejected(refusal) | CallError::BadCredential(refusal)) => refusal.code.clone(),
+            Some(CallError::BadReply(_)) => "unreadable".to_owned(),
+            _ => return,
+        };
+        let now = self.rest.now();
+        let mut refused = self.refused_queries.borrow_mut();
+        if refused
+            .get(what)
+            .is_none_or(|(known, logged)| *known != reason || now >= *logged + LOG_AGAIN_AFTER)
+        {
+            refused.insert(what, (reason, now));
+            let error = error.map(ToString::to_string);
+            tracing::warn!(
+                event = "query_failed",
+                venue = self.rest.venue(),
+                what,
+                error,
+                "will ask again, more slowly"
+            );
+        }
     }
 
     /// The owners that cannot trade yet, or any more, and why.

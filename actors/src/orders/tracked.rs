@@ -182,7 +182,17 @@ impl Tracked {
 
     /// Whether it is still worth cancelling, and can be named to the venue.
     pub fn is_cancellable(&self, has_client_ids: bool) -> bool {
-        (self.saved.venue_id.is_some() || (has_client_ids && !self.is_final())) && self.reported_end.is_none()
+        let can_be_named = match has_client_ids {
+            true => self.saved.venue_id.is_some() || !self.is_final(),
+            // If it is another account's, its number may be another order's in this one.
+            false => self.saved.venue_id.is_some() && self.saved.unproven.is_none(),
+        };
+        can_be_named && self.reported_end.is_none()
+    }
+
+    /// Whether its key has been replaced, and the new one does not find it.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.confirmed && self.saved.unproven.as_ref().is_some_and(|unproven| unproven.is_key_gone)
     }
 
     pub fn search(&self, now: Time) -> Search {

@@ -15,6 +15,7 @@ use super::journal::Entry;
 use super::saved::Saved;
 use super::tracked::{Retry, Tracked};
 use super::{Order, OrderId, OrderState, Report};
+use crate::backoff::doubling;
 use crate::error::CallError;
 use crate::event::Event;
 use crate::time::Time;
@@ -23,6 +24,8 @@ use crate::venue::Search;
 /// Open orders are compared with the venue's list this often, while the stream is up and while it is not.
 const SWEEP_WHEN_LIVE: Duration = Duration::from_secs(30);
 const SWEEP_WHEN_DOWN: Duration = Duration::from_secs(1);
+/// While the list cannot be had, the wait doubles up to this.
+const SWEEP_WHEN_FAILING: Duration = Duration::from_secs(10);
 /// Queries can trail the engine, so a catch-up is repeated after this long.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
 /// How long an order that cannot rest, or that was cancelled, may take to end before we ask.
@@ -119,6 +122,7 @@ pub(super) struct Tracker {
     pub troubled_at: Option<Time>,
     live_since: Option<Time>,
     sweep_at: Option<Time>,
+    failed_sweeps: u32,
     /// Whether an order has turned up that the last catch-up could not cover.
     look_again: bool,
     /// How many orders have ended after a cancel was asked for.
@@ -144,6 +148,7 @@ impl Tracker {
             troubled_at: None,
             live_since: None,
             sweep_at: Some(Time(0)),
+            failed_sweeps: 0,
             look_again: false,
             cancels_ended: 0,
             steps: Vec::new(),
@@ -199,7 +204,10 @@ impl Tracker {
 
     /// Whether a placement or a cancel is still under way.
     pub fn is_writing(&self) -> bool {
-        self.any_waits(|tracked| tracked.sending || (tracked.cancel.is_pending() && !tracked.is_final()))
+        self.any_waits(|tracked| {
+            tracked.sending
+                || (tracked.cancel.is_pending() && !tracked.is_final() && !tracked.is_out_of_reach())
+        })
     }
 
     /// Whether an order is being cancelled that is likely to end soon.
@@ -414,7 +422,12 @@ impl Tracker {
     /// `listed` is `None` if the sweep failed.
     pub fn handle_swept(&mut self, expected: Vec<OrderId>, listed: Option<Vec<Report>>, now: Time) {
         let settled = self.live_since.is_some_and(|since| now >= since + SECOND_LOOK) && listed.is_some();
-        let wait = if settled { SWEEP_WHEN_LIVE } else { SWEEP_WHEN_DOWN };
+        self.failed_sweeps = if listed.is_some() { 0 } else { self.failed_sweeps.saturating_add(1) };
+        let wait = if settled {
+            SWEEP_WHEN_LIVE
+        } else {
+            doubling(SWEEP_WHEN_DOWN, SWEEP_WHEN_FAILING, self.failed_sweeps)
+        };
         self.sweep_at = Some(self.sweep_at.map_or(now + wait, |asked| asked.min(now + wait)));
         let Some(listed) = listed else { return };
         let mut missing: BTreeSet<_> = expected.into_iter().collect();

@@ -26,6 +26,7 @@ use crate::hub::{KeySetup, VenueSetup};
 use crate::limit::{Call, Caller, Lane, Outcome};
 use crate::profile::{Action, Price};
 use crate::request::{Request, Response, Wire};
+use crate::task;
 use crate::telemetry::{CallTally, Reporter};
 use crate::time::Time;
 use crate::topic::intern;
@@ -295,9 +296,11 @@ impl Rest {
         let token = self.token_in_hand().filter(|_| signed);
         let observer = self.observe_call(&request.path);
         let raw_call = self.raw_call.clone();
-        let flight = actix_rt::spawn(async move {
+        let flight = task::spawn("a call", async move {
             let mut wire = match key.as_ref().and_then(|key| key.signer.as_ref()) {
-                Some(signer) => signer.sign(&request, now)?,
+                Some(signer) => {
+                    task::guard("signing", || signer.sign(&request, now)).map_err(NotSent::Unreachable)??
+                }
                 None => Wire::plain(&request),
             };
             token.iter().for_each(|token| wire.bear(token));
@@ -321,14 +324,13 @@ impl Rest {
             observer.ended(&request, &result);
             result
         });
-        let interrupted = |_| {
-            Err(Setback {
-                error: CallError::Unknown("the call was interrupted".into()),
-                passing: false,
-                reply: None,
-            })
+        let failed = |cause, passing| Err(Setback { error: CallError::Unknown(cause), passing, reply: None });
+        let landed = move |result| match result {
+            Ok(Ok(result)) => result,
+            Ok(Err(panic)) => failed(panic, true),
+            Err(_) => failed("the call was interrupted".into(), false),
         };
-        flight.map(move |result| result.unwrap_or_else(interrupted)).boxed_local()
+        flight.map(landed).boxed_local()
     }
 
     /// Pauses as if a refusal that came over a socket had answered a call. If all is paused already, it adds nothing.

@@ -25,6 +25,7 @@ use self::tap::{Change, Tap};
 use crate::error::NotSent;
 use crate::hub::{KeySetup, VenueSetup};
 use crate::site::{Run, Site, SiteHandle};
+pub use crate::task::guarded;
 use crate::time::Time;
 use crate::topic::{Channel, Topic};
 use crate::venue::Protocol;
@@ -179,7 +180,7 @@ impl Relay {
         let clock_checked = self.clock_checked.clone();
         self.site.calls.do_send(Run(Box::new(move |site: &Rc<Site>| {
             let passage = Passage { site: site.clone(), shares, clock_checked, large_reads: Rc::default() };
-            actix_rt::spawn(async move {
+            crate::task::spawn("a bot's call", async move {
                 tokio::select! {
                     biased;
                     () = reply.closed() => {}

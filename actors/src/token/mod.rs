@@ -199,7 +199,7 @@ impl Rest {
         // The login is not the call that the caps wait to hear of.
         rest.raw_call = None;
         let round = actix_rt::spawn(async move {
-            let advice = std::panic::AssertUnwindSafe(rest.consult(&keeper, purpose)).catch_unwind().await;
+            let advice = crate::task::guarded("getting a token", rest.consult(&keeper, purpose)).await;
             keeper.round.take();
             if let Ok(Ok(Advice::Use(kept))) = &advice {
                 keeper.kept.replace(Some(kept.clone()));

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use moorline::venue::{
-    self, BadKey, Key, KeySettings, Kind, MarketData, Report, Rest, Search, Trading, Wire, async_trait,
+    self, BadKey, Key, KeySettings, Kind, MarketData, Report, Rest, Search, Trading, Verdict, Wire,
+    async_trait,
 };
 use moorline::{Balance, Response, Settings, Timestamp};
 
@@ -44,7 +45,7 @@ fn report(state: OrderState) -> Report {
 impl Trading for Clumsy {
     fn order_request(&self, _: &NewOrder, _: &str) -> Result<Request, NotSent> {
         self.stumble("order_request");
-        Ok(Request::post("/api/v3/order"))
+        Ok(Request::post("/api/v3/order").signed())
     }
 
     fn read_placed(&self, _: &NewOrder, _: &Response) -> Result<Report, CallError> {
@@ -78,6 +79,13 @@ impl Trading for Clumsy {
 impl MarketData for Clumsy {}
 
 impl venue::Venue for Clumsy {
+    fn classify(&self, response: &Response, _: Timestamp) -> Verdict {
+        if response.body() == b"{}" {
+            self.stumble("classify");
+        }
+        Verdict::by_status(response)
+    }
+
     fn key(&self, _: &KeySettings) -> Result<Arc<dyn Key>, BadKey> {
         Ok(Arc::new(Clumsy::default()))
     }
@@ -85,6 +93,7 @@ impl venue::Venue for Clumsy {
 
 impl Key for Clumsy {
     fn sign(&self, request: &Request, _: Timestamp) -> Result<Wire, NotSent> {
+        self.stumble("sign");
         Ok(Wire::plain(request))
     }
 }
@@ -92,7 +101,7 @@ impl Key for Clumsy {
 #[test]
 fn a_panic_in_a_venues_code_is_logged_and_costs_one_attempt() {
     let rig = Rig::new(Sim::builder().quiet());
-    rig.sim.script(Venue::Binance, "POST", "/api/v3/order", 10, RestFault::reply(200, &[], "{}"));
+    rig.sim.script(Venue::Binance, "POST", "/api/v3/order", 10, RestFault::reply(200, &[], "taken"));
     let key =
         "credentials.main = { key = 'own-key', secret = 'own-secret', trading = true, withdrawals = true }";
     let file = rig.write(&format!("[venues.binance]\nurl = '{}'\n{key}", rig.sim.url()));
@@ -102,8 +111,11 @@ fn a_panic_in_a_venues_code_is_logged_and_costs_one_attempt() {
     let order = NewOrder::limit(Buy, "X", SIZE, SIZE);
 
     assert!(trader.refusal(order.clone()).to_string().contains("in order_request"));
+    assert!(trader.refusal(order.clone()).to_string().contains("in sign"));
     let id = trader.outcome(order, Open).id;
     assert_eq!(trader.states(&id), [Unknown, Open]);
+    // A read is tried again.
+    trader.request("binance", Request::get("/api/v3/ping")).wait().unwrap();
     let failed = trader.balances("binance").wait().unwrap_err();
     assert!(failed.to_string().contains("in balances"), "{failed}");
     eventually("the open orders are listed again", || trader.balances("binance").wait().is_ok());
@@ -111,7 +123,9 @@ fn a_panic_in_a_venues_code_is_logged_and_costs_one_attempt() {
     trader.until(&id, Cancelled);
 
     let logged = rig.logs.lines("panic").concat();
-    for method in ["order_request", "read_placed", "look_up", "balances", "open_orders", "cancel"] {
+    for method in
+        ["order_request", "sign", "classify", "read_placed", "look_up", "balances", "open_orders", "cancel"]
+    {
         assert!(logged.contains(&format!("in {method}")), "{method} is not in {logged}");
     }
 }

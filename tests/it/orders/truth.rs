@@ -19,6 +19,9 @@ on_both_venues!(
     an_order_that_turns_up_after_a_restart_is_cancelled_too,
     a_strategy_that_has_panicked_is_told_the_private_streams_state_again,
     order_place_says_once_why_the_venue_cannot_be_reached,
+    a_command_that_fails_names_the_venue_once,
+    the_reason_for_refused_queries_is_logged_once,
+    an_end_is_journaled_once_the_journal_works_again,
 );
 
 fn handed_over(trader: &mut Trader) -> Vec<(&'static str, OrderId, OrderState)> {
@@ -101,6 +104,8 @@ fn a_replaced_key_finds_its_accounts_orders_and_ends_no_other_accounts(venue: Ve
     let mut stranger = with_key("stranger", "strangers-key");
     eventually("it has been denied for long", || queries(&market).len() >= 6);
     assert_eq!(stranger.states(&id), [Unknown]);
+    // That order is not this account's to close.
+    stranger.cancel_all(market.name(), None).wait().unwrap();
     drop(stranger);
     with_key(sim::ACCOUNT, "renewed-key").until(&id, Open);
 }
@@ -332,4 +337,45 @@ fn fills_that_upbits_socket_rounds_end_with_the_exact_total() {
         assert_eq!(trader.until(&id, Filled).filled_size, total);
         assert_eq!(fills(&trader.heard).filter(|fill| fill.order == id).count(), 2);
     }
+}
+
+fn a_command_that_fails_names_the_venue_once(venue: Venue) {
+    let market = Market::new(venue);
+    market.write(&market.settings("").replace(sim::SECRET, "another"));
+    let (code, process) = market.run("balances VENUE");
+    let printed = process.stderr();
+    let error = printed.lines().find(|line| line.starts_with("error")).unwrap();
+    let counts =
+        [market.name(), "refused the credential", "`secret`"].map(|part| error.matches(part).count());
+    assert_eq!((code, counts), (1, [1; 3]), "{error}");
+}
+
+fn the_reason_for_refused_queries_is_logged_once(venue: Venue) {
+    let market = Market::new(venue);
+    market.cut_stream();
+    let mut trader = market.trader("");
+    let refusal = market.pick(r#"{"code":-1121,"msg":"delisted"}"#, r#"{"error":{"name":"delisted"}}"#);
+    market.sim.script(venue, "GET", market.query_path(), 4, RestFault::reply(400, &[], refusal));
+    market.sim.fault_next_order(venue, OrderFault::ExecutedThenReset);
+    trader.outcome(market.resting(), Open);
+    let lines = market.logs.lines("query_failed");
+    assert!(
+        lines.len() == 1 && lines[0].contains("delisted") && lines[0].contains(market.name()),
+        "{lines:?}"
+    );
+}
+
+fn an_end_is_journaled_once_the_journal_works_again(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.trader("");
+    let id = trader.outcome(market.resting(), Open).id;
+    market.database().execute_batch("ALTER TABLE orders RENAME TO hidden").unwrap();
+    trader.cancel(&id);
+    trader.until(&id, Cancelled);
+    trader.listen();
+    assert!(matches!(trader.refusal(market.resting()), NotSent::Journal(_)));
+    trader.listen();
+    std::thread::sleep(ms(200));
+    market.database().execute_batch("ALTER TABLE hidden RENAME TO orders").unwrap();
+    eventually("the entries are pruned", || market.journal_entries() == 0);
 }

@@ -26,8 +26,8 @@ use crate::venue::Search;
 const LIST_AGE: Duration = Duration::from_secs(5);
 /// It is good for longer if it held nothing but orders that we follow anyway.
 const QUIET_LIST_AGE: Duration = Duration::from_secs(30);
-/// A failure to get the list stands for this long.
-const FAILURE_AGE: Duration = Duration::from_secs(1);
+/// A failure to get the list stands for this long, doubling up to `LIST_AGE`.
+const FIRST_FAILURE_AGE: Duration = Duration::from_millis(500);
 /// This many lists may be asked for ahead of that pace.
 const LIST_BURST: u32 = 3;
 /// A list can trail a cancel, so a cancel is worth this many, ever further apart.
@@ -83,6 +83,8 @@ impl ListBudget {
 pub(super) struct OpenOrders {
     /// The last list or failure, and until when it is good.
     last: RefCell<Option<(Result<OpenCap, NotSent>, Time)>>,
+    /// How many times in a row the list could not be had.
+    failures: Cell<u32>,
     /// Holding it is the turn to ask the venue.
     turn: Mutex<()>,
     budget: RefCell<ListBudget>,
@@ -180,8 +182,13 @@ impl Desk {
         let list = self.list_open_orders(deadline).await;
         match &list {
             // Another order may have longer to wait.
-            Ok(_) | Err(NotSent::Deadline { .. }) => {}
-            Err(_) => drop(open.last.replace(Some((list.clone(), self.rest.now() + FAILURE_AGE)))),
+            Err(NotSent::Deadline { .. }) => {}
+            Err(_) => {
+                open.failures.update(|failures| failures.saturating_add(1));
+                let stands_for = doubling(FIRST_FAILURE_AGE, LIST_AGE, open.failures.get());
+                open.last.replace(Some((list.clone(), self.rest.now() + stands_for)));
+            }
+            Ok(_) => open.failures.set(0),
         }
         list.map(Some)
     }

@@ -9,11 +9,13 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 
 use self::world::{SETTLE_AFTER, TICK, World, lost};
+use super::ownership::Unproven;
 use super::saved::Saved;
 use super::tracker::{Finding, Step, Tracker};
 use super::{Execution, NewOrder, Order, OrderId, OrderState, Report};
 use crate::error::{CallError, NotSent};
 use crate::event::{Event, Side};
+use crate::setup::KeyName;
 use crate::time::Time;
 
 #[test]
@@ -240,4 +242,39 @@ fn a_recovery_waits_for_a_venue_that_answers_and_not_for_a_silent_one() {
             "{waited:?}"
         );
     }
+}
+
+#[test]
+fn lists_that_keep_failing_are_asked_for_ever_more_slowly() {
+    let (mut tracker, _, _, start) = placed();
+    let mut asked = Vec::new();
+    for now in (0..400).map(|ticks| start + ticks * TICK) {
+        for step in tracker.poll(now) {
+            if let Step::Sweep { expected, .. } = step {
+                asked.push((now - start).as_secs());
+                tracker.handle_swept(expected, None, now);
+            }
+        }
+    }
+    assert_eq!(asked, [0, 1, 3, 7, 15, 25, 35]);
+}
+
+#[test]
+fn a_brokers_number_is_not_cancelled_until_it_is_known_to_be_this_accounts() {
+    let (before, id, open, now) = placed();
+    let mut saved = before.orders[&id].saved.clone();
+    let holder =
+        KeyName { venue: "venue", credential: "main", account: String::new(), fingerprint: String::new() };
+    saved.unproven = Some(Unproven { holder, others: Vec::new(), is_key_gone: true }.into());
+    let mut tracker = Tracker::new("venue", "main", SETTLE_AFTER);
+    tracker.keeps_numbers = true;
+    tracker.handle_recovery(0, vec![(id.clone(), saved)], now);
+    tracker.handle_cancel(&id, now);
+    let mut cancels_after = |size: u32| {
+        let row =
+            Report { client_id: None, size: Some(size.into()), price: Some(Decimal::ONE), ..open.clone() };
+        tracker.handle_report(row, now);
+        tracker.poll(now).iter().any(|step| matches!(step, Step::Cancel { .. }))
+    };
+    assert_eq!([cancels_after(50), cancels_after(3)], [false, true]);
 }
