@@ -8,6 +8,7 @@ mod halt;
 mod redis;
 mod refusals;
 mod turns;
+#[cfg(feature = "redis")]
 mod upgrade;
 
 use std::sync::Arc;

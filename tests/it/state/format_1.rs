@@ -5,9 +5,8 @@ use moorline_actors::store::Clock;
 
 use super::*;
 
-/// When the state directory and the Redis keys were last written, in epoch microseconds.
+/// When the state directory was last written, in epoch microseconds.
 const DIRECTORY_WRITTEN: i64 = 1_799_090_163_597_381;
-const REDIS_WRITTEN: i64 = 1_799_090_228_921_955;
 
 pub const PART_FILLED: &str = "ml34cf2e3ed52574f990fa5a8ca5158052";
 pub const IN_DOUBT: &str = "mla3e084a6fce504a0a053b5ee3ec09e58";
@@ -53,8 +52,9 @@ pub fn load_directory(rig: &Rig) {
 }
 
 /// Each Redis key, with its hash.
-#[cfg(unix)]
+#[cfg(all(unix, feature = "redis"))]
 pub fn redis_keys(rig: &Rig) -> Vec<(String, Vec<(String, String)>)> {
+    const REDIS_WRITTEN: i64 = 1_799_090_228_921_955;
     type Keys = std::collections::BTreeMap<String, std::collections::BTreeMap<String, String>>;
     let dump = brought_up_to_date(rig, include_str!("../../fixtures/format-1/redis.json"), REDIS_WRITTEN);
     let keys: Keys = serde_json::from_str(&dump).unwrap();
