@@ -66,9 +66,10 @@ fn a_stated_ban_holds_for_a_command_that_does_without_the_store() {
     let lock = database(&market, "limits.db");
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
 
+    market.sim.clear_score(Venue::Upbit);
     let (code, balances) = market.run("balances upbit");
     assert!(code != 0 && balances.stderr().contains("not sent"));
-    assert_eq!(market.sim.score(Venue::Upbit).banned, 1);
+    assert_eq!(market.sim.score(Venue::Upbit).banned, 0);
 }
 
 #[test]
