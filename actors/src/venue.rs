@@ -421,10 +421,8 @@ pub trait Trading {
         request
     }
 
-    /// The call for another session, if `refusal` says that the order named the wrong one. It is tried once.
-    fn for_other_session(&self, request: &Request, refusal: &Refusal) -> Option<Request> {
-        None
-    }
+    /// Hears of a refused order, which may show the session that later ones need. The order is not sent again.
+    fn note_order_refusal(&self, request: &Request, refusal: &Refusal, now: Timestamp) {}
 
     /// What a raw call would order, if it is one plain order. Caps are checked against it.
     fn read_order_request(&self, request: &Request) -> Option<NewOrder> {

@@ -8,8 +8,7 @@ use crate::pipeline::Rest;
 use crate::request::{Request, Response};
 
 impl Rest {
-    /// Sends an order for the session that the venue's clock says is open. If the venue refuses it for naming the
-    /// wrong session, no order exists yet, and it is sent once for the other.
+    /// Sends an order, once, for the session that seems to be open.
     pub(super) async fn write_order(
         &self,
         request: Request,
@@ -19,10 +18,9 @@ impl Rest {
         let venue = &self.pipeline.setup.venue;
         let request = venue.for_session(request, self.time_by_replies());
         let reply = self.write(request.clone(), true, call, withdrawn.notified()).await;
-        let Err(CallError::Rejected(refusal)) = &reply else { return reply };
-        match venue.for_other_session(&request, refusal) {
-            Some(request) => self.write(request, true, call, withdrawn.notified()).await,
-            None => reply,
+        if let Err(CallError::Rejected(refusal)) = &reply {
+            venue.note_order_refusal(&request, refusal, self.time_by_replies());
         }
+        reply
     }
 }

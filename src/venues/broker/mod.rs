@@ -158,10 +158,8 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
         request
     }
 
-    /// The same order for the other session, if it was refused for naming the wrong one.
-    fn for_other_session(&self, _request: &Request, _refusal: &Refusal) -> Option<Request> {
-        None
-    }
+    /// Hears of a refused order, which may have named the wrong session.
+    fn note_order_refusal(&self, _request: &Request, _refusal: &Refusal, _now: Seoul) {}
 
     /// What a raw call would order, if it is one plain order.
     fn read_ticket(request: &Request) -> Option<Ticket>;

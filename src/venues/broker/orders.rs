@@ -132,8 +132,8 @@ impl<D: Dialect> Trading for Broker<D> {
         self.0.dialect.for_session(request, Seoul(now))
     }
 
-    fn for_other_session(&self, request: &Request, refusal: &Refusal) -> Option<Request> {
-        self.0.dialect.for_other_session(request, refusal)
+    fn note_order_refusal(&self, request: &Request, refusal: &Refusal, now: Timestamp) {
+        self.0.dialect.note_order_refusal(request, refusal, Seoul(now));
     }
 
     fn read_order_request(&self, request: &Request) -> Option<NewOrder> {

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use moorline_actors::venue::{BadKey, KeySettings, Purpose, Reach, Rest, Throttle, Verdict, Wire};
 use moorline_actors::{Balance, CallError, Interval, NotSent, Refusal, Request, Response, Side};
+use parking_lot::Mutex;
 use rust_decimal::Decimal;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 use self::stream::KisWording;
 use super::broker::{
     AppKey, Bar, Day, Dialect, Enough, Fields, Ladder, Listing, Row, Seoul, THROTTLED, Ticket, cash,
-    flat_body, holding, is_after_market, pages, plain, refusal, side_from_code,
+    flat_body, holding, pages, plain, refusal, side_from_code,
 };
 
 const JSON: &str = "application/json; charset=utf-8";
@@ -30,6 +31,7 @@ const TOKEN_PAUSE: Throttle =
 
 pub(super) struct Kis {
     paper: bool,
+    sessions: Mutex<order_types::Sessions>,
 }
 
 fn quotation(name: &str, code: &str, symbol: &str) -> Request {
@@ -94,7 +96,7 @@ impl Dialect for Kis {
     type Wording = KisWording;
 
     fn new(paper: bool) -> Kis {
-        Kis { paper }
+        Kis { paper, sessions: Mutex::default() }
     }
 
     fn account(settings: &KeySettings) -> Result<Option<(String, String)>, BadKey> {
@@ -301,12 +303,11 @@ impl Dialect for Kis {
     }
 
     fn for_session(&self, request: Request, now: Seoul) -> Request {
-        let late = !self.paper && is_after_market(&now.clock());
-        late.then(|| order_types::for_after_market(&request)).flatten().unwrap_or(request)
+        if self.paper { request } else { self.sessions.lock().choose_type(request, now) }
     }
 
-    fn for_other_session(&self, request: &Request, refusal: &Refusal) -> Option<Request> {
-        order_types::after_refusal(request, &refusal.code).filter(|_| !self.paper)
+    fn note_order_refusal(&self, request: &Request, refusal: &Refusal, now: Seoul) {
+        self.sessions.lock().handle_refusal(request, &refusal.code, now);
     }
 
     fn read_ticket(request: &Request) -> Option<Ticket> {

@@ -73,10 +73,12 @@ fn another_programs_order_in_kiss_after_market_is_cancelled_by_its_own_type() {
 }
 
 #[test]
-fn on_a_day_that_closes_late_kis_still_gets_a_regular_order_after_four() {
+fn on_a_day_that_closes_late_kis_refuses_one_order_which_is_not_sent_again_and_takes_the_next() {
     let rig = rig_at(Venue::Kis, "16:05");
     rig.sim.set_rules(Venue::Kis, |rules| rules.late_close = true);
     let (_running, client, mut events) = listening(&rig, Venue::Kis, EVERY_DAY);
+    until_order(&mut events, &client.place("kis", resting(Venue::Kis)), OrderState::Rejected);
+    assert_eq!(rig.sim.requests(Venue::Kis).iter().filter(|call| call.code == "TTTC0012U").count(), 1);
     let id = client.place("kis", resting(Venue::Kis));
     until_order(&mut events, &id, OrderState::Open);
     client.cancel(&id);
