@@ -13,15 +13,19 @@ use actix_service::Service as _;
 use actix_tls::connect::{ConnectInfo, ConnectorService};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::Uri;
+use http::{StatusCode, Uri};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
+use tokio_util::io::InspectReader;
 use tower_service::Service;
 
 use crate::error::readable;
+
+const STATUS_END: usize = "HTTP/1.1 200".len();
 
 /// What a table's `proxy` comes to.
 #[derive(Debug, Clone, Default)]
@@ -136,29 +140,46 @@ impl Proxy {
     ) -> Result<TcpStream, Box<dyn Error>> {
         let own = format!("http://{}", self.address);
         let (stream, _) = tcp.call(ConnectInfo::new(own.parse::<awc::http::Uri>()?)).await?.into_parts();
-        let connected = Connected(Some(stream));
         let target: Uri = format!("https://{host}:{port}").parse()?;
         let login =
             self.login.as_ref().map(|(user, password)| (user.expose_secret(), password.expose_secret()));
-        let tunnel = match self.protocol {
+        match self.protocol {
             Protocol::Http => {
-                let mut tunnel = Tunnel::new(own.parse()?, connected);
+                // hyper-util's error leaves out the status, so the start of the reply is kept.
+                let start = Arc::new(Mutex::new(Vec::new()));
+                let kept = start.clone();
+                let stream = InspectReader::new(stream, move |bytes: &[u8]| {
+                    let mut kept = kept.lock();
+                    let room = STATUS_END - kept.len();
+                    kept.extend(bytes.iter().take(room));
+                });
+                let mut tunnel = Tunnel::new(own.parse()?, Connected(Some(stream)));
                 if let Some((user, password)) = login {
                     let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
                     tunnel = tunnel.with_auth(format!("Basic {encoded}").parse()?);
                 }
-                tunnel.call(target).await?
+                let tunnel =
+                    tunnel.call(target).await.map_err(|error| match refusal_status(&start.lock()) {
+                        Some(status) => format!("it answered {status} to CONNECT {host}:{port}"),
+                        None => with_sources(&error),
+                    })?;
+                Ok(tunnel.into_inner().into_inner())
             }
             Protocol::Socks5 => {
-                let mut tunnel = SocksV5::new(own.parse()?, connected);
+                let mut tunnel = SocksV5::new(own.parse()?, Connected(Some(stream)));
                 if let Some((user, password)) = login {
                     tunnel = tunnel.with_auth(user.into(), password.into());
                 }
-                tunnel.call(target).await?
+                Ok(tunnel.call(target).await?.into_inner())
             }
-        };
-        Ok(tunnel.into_inner())
+        }
     }
+}
+
+/// Only the number is taken from the reply, whose words might quote the login.
+fn refusal_status(reply: &[u8]) -> Option<StatusCode> {
+    let digits = reply.get(STATUS_END - 3..STATUS_END).filter(|_| reply.starts_with(b"HTTP/1."))?;
+    StatusCode::from_bytes(digits).ok().filter(|status| *status != StatusCode::OK)
 }
 
 fn with_sources(error: &(dyn Error + 'static)) -> String {
@@ -167,12 +188,12 @@ fn with_sources(error: &(dyn Error + 'static)) -> String {
 }
 
 /// hyper-util asks a connector for its connection to the proxy. This one hands over the one that we have made.
-struct Connected(Option<TcpStream>);
+struct Connected<S>(Option<S>);
 
-impl Service<Uri> for Connected {
-    type Response = TokioIo<TcpStream>;
+impl<S> Service<Uri> for Connected<S> {
+    type Response = TokioIo<S>;
     type Error = io::Error;
-    type Future = Ready<io::Result<TokioIo<TcpStream>>>;
+    type Future = Ready<io::Result<TokioIo<S>>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))

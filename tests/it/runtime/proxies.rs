@@ -61,6 +61,9 @@ fn a_proxy_that_fails_in_any_way_leaves_a_write_not_sent_and_nothing_goes_direct
                 client.request("upbit", Request::delete("/v1/order").param("uuid", 1)).wait().unwrap_err();
             assert!(matches!(error, CallError::NotSent(NotSent::Unreachable(_))), "{error:?}");
             assert!(error.to_string().contains(&format!("the proxy {scheme}://127.0.0.1:")), "{error}");
+            if (scheme, behaviour) == ("http", Behaviour::Refuses) {
+                assert!(error.to_string().contains("502 Bad Gateway"), "{error}");
+            }
             eventually("a dial fails", || rig.logs.lines("dial_failed").concat().contains("the proxy"));
             let shown = format!("{error:?} {} {:?}", rig.logs.text(), running.status());
             assert!(!shown.contains("s3cret"), "{shown}");
