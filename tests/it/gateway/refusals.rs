@@ -7,7 +7,7 @@ use serde_json::json;
 use super::brokers::{approval, kis_register, options};
 use super::streams::trades;
 use super::{quiet, serve};
-use crate::support::eventually;
+use crate::support::{eventually, secs};
 
 #[test]
 fn a_refused_subscription_has_the_venues_reason() {
@@ -48,4 +48,23 @@ fn the_gateways_own_refusal_names_the_venue_once() {
     let (_running, bot) = serve(&rig, Upbit, "limits.ticker = { max = 1, per = '1m' }");
     let [_, refusal] = [(); 2].map(|()| bot.get("/v1/ticker?markets=KRW-BTC"));
     assert_eq!(refusal.body.matches("upbit").count(), 1, "{refusal:?}");
+}
+
+#[test]
+fn upbits_teapot_behind_a_bots_socket_is_a_ban() {
+    let rig = quiet();
+    let (_running, bot) = serve(&rig, Upbit, "");
+    let mut socket = trades(&bot, Upbit);
+    let teapot = r#"{"error":{"name":"I'm a teapot","message":"Try again after 600 seconds."}}"#;
+    rig.sim.clear_score(Upbit);
+    rig.sim.push_frame(Upbit, Sockets::All, Frame::Text(teapot.into()));
+    let reason = socket.closing();
+    assert!(reason.contains("upbit") && reason.contains("teapot"), "{reason}");
+    eventually("the ban is logged", || rig.logs.lines("ban").concat().contains("wait=10m"));
+
+    let mut socket = bot.dial("/websocket/v1").unwrap();
+    socket.say(json!([{ "ticket": "t" }, { "type": "trade", "codes": ["KRW-BTC"] }]));
+    assert_eq!(bot.get("/v1/ticker?markets=KRW-BTC").status, 429);
+    std::thread::sleep(secs(2));
+    assert_eq!((rig.sim.score(Upbit).dials, rig.sim.requests(Upbit).len()), (0, 0));
 }
