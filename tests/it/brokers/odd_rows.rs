@@ -174,6 +174,7 @@ fn an_order_ends_even_if_its_fill_never_gets_a_price(venue: Venue) {
     rig.sim.fill_order(venue, SAMSUNG, &number, None).unwrap();
     let (order, seen) = until_order(&mut events, &id, OrderState::Filled);
     assert_eq!((order.filled_size, fills(&seen)), (Decimal::TEN, vec![]));
+    assert!(rig.logs.lines("fills_missing")[0].contains("missing=10"));
 }
 
 fn a_lost_order_is_not_called_unsent_while_an_odd_row_may_be_it(venue: Venue) {

@@ -105,12 +105,18 @@ impl Tracked {
         }
         let has_ended = report.state.is_final() && !self.is_shrunken_in(&report);
         let filled = report.filled;
+        let symbol = report.symbol;
+        let venue_id = report.id.clone();
         self.apply(report, Source::Reply, now);
 
         if has_ended && self.awaits_fills() && !self.is_final() {
             // A venue's list of trades can trail far. Figures that merely disagree will not get better.
             let patience = if falls_short(self.fills.size(), filled) { LAST_WORD } else { 1 };
             if asked >= *self.inconsistent_since.get_or_insert(now) + settle_after.saturating_mul(patience) {
+                if falls_short(self.fills.size(), filled) {
+                    let missing = (filled - self.fills.size()).normalize();
+                    tracing::warn!(event = "fills_missing", symbol, venue_id, %missing, "the order ends, and the venue has given no price for this part");
+                }
                 self.fills.give_up(filled);
                 self.follow_fills(now);
             }
