@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use rust_decimal::Decimal;
+
+use crate::event::Side;
 use crate::setup::VenueSetup;
 use crate::topic::Channel;
 
@@ -162,8 +165,17 @@ pub enum FeedError {
         /// The venue's word, such as `BREAK`, or else `delisted`.
         status: String,
     },
-    /// A side of the book is empty, or a ticker has no trade to show. The subscription is `stale` meanwhile.
-    #[error("there is no price: a side of the book is empty, or nothing has traded")]
+    /// One side of the book is empty, as at a stock's daily limit. `quotes` is `stale` meanwhile, and this is told
+    /// again whenever the other side's best price changes.
+    #[error("one side of the book is empty; the best order on the other is to {side} at {}", price.normalize())]
+    OneSided {
+        /// The side that has orders: `Buy` if there are only bids.
+        side: Side,
+        /// Its best price.
+        price: Decimal,
+    },
+    /// The book is empty, or a ticker has no trade to show. The subscription is `stale` meanwhile.
+    #[error("there is no price: the book is empty, or nothing has traded")]
     NoPrice,
     /// The venue does not stream the channel.
     #[error("{venue} does not stream {channel}; its page in docs/ lists what it does")]

@@ -77,7 +77,9 @@ pub struct Trade {
     pub source: Source,
 }
 
-/// The best bid and ask. While a side is empty no quote comes, and the subscription is `stale`.
+/// The best bid and ask. Neither is ever zero.
+///
+/// While a side is empty no quote comes. The subscription is `stale`, and [`FeedError::OneSided`] has the other side.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Quote {
     /// The venue's name in the settings.

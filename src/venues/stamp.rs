@@ -14,7 +14,7 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    /// `sides` are the bids and the asks, best first. An empty one is quoted as zero.
+    /// `sides` are the bids and the asks, best first. An empty one is zero here, and the feed tells no such quote.
     pub fn quote(self, sides: [&[Level]; 2], sequence: u64, time: Option<Timestamp>) -> Quote {
         let Stamp { venue, symbol, received, source } = self;
         let [(bid, bid_size), (ask, ask_size)] =

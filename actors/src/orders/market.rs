@@ -7,12 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use rust_decimal::Decimal;
 
 use super::desk::Desk;
 use super::paper::Account;
 use super::{Balance, Instrument, NewOrder, OrderId, Report};
-use crate::error::CallError;
-use crate::event::{Event, FeedState, Latest, Quote};
+use crate::error::{CallError, FeedError};
+use crate::event::{Event, FeedState, Latest, Quote, Side, Source};
 use crate::feed::Interest;
 use crate::hub::VenueSetup;
 use crate::inbox::{Backlog, Inbox};
@@ -40,6 +41,29 @@ pub(super) async fn current_quote(rest: &Rest, symbol: &'static str) -> Result<Q
         Some(Event::Quote(quote)) => Ok(*quote),
         _ => Err(CallError::BadReply(format!("it holds no quote for {symbol}"))),
     }
+}
+
+/// The quote that an event gives a pretend account, with zeros for a side that is empty.
+fn best_prices(event: &Event) -> Option<Quote> {
+    let change = match event {
+        Event::Quote(quote) => return Some(*quote),
+        Event::Feed(change) => change,
+        _ => return None,
+    };
+    let Some(FeedError::OneSided { side, price }) = change.error else { return None };
+    let price_of = |wanted| if side == wanted { price } else { Decimal::ZERO };
+    Some(Quote {
+        venue: change.venue,
+        symbol: change.symbol,
+        bid: price_of(Side::Buy),
+        bid_size: Decimal::ZERO,
+        ask: price_of(Side::Sell),
+        ask_size: Decimal::ZERO,
+        sequence: 0,
+        time: None,
+        received: Timestamp::now(),
+        source: Source::Stream,
+    })
 }
 
 impl Paper {
@@ -172,8 +196,8 @@ impl Desk {
         let mut backlog = Backlog::default();
         while poll_fn(|cx| paper.quotes.poll_take(&mut backlog, cx)).await {
             while let Some(event) = backlog.next() {
-                if let Event::Quote(quote) = event {
-                    let filled = paper.account.borrow_mut().cross(quote);
+                if let Some(quote) = best_prices(event) {
+                    let filled = paper.account.borrow_mut().cross(&quote);
                     filled.into_iter().for_each(|report| self.report(report));
                 }
             }

@@ -20,6 +20,7 @@ mod getting_out;
 mod grid;
 mod held_back;
 mod journal;
+mod one_sided;
 mod panics;
 mod placing;
 mod rehearsal;

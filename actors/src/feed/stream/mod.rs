@@ -9,6 +9,7 @@ mod trading;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rust_decimal::Decimal;
 use smallvec::SmallVec;
 
 use self::fill::AFTER_FAILURES;
@@ -22,7 +23,7 @@ use super::rules::Now;
 use super::tape::Tape;
 use super::trades::Trades;
 use crate::error::FeedError;
-use crate::event::{Event, FeedState, Latest, Source};
+use crate::event::{Event, FeedState, Latest, Side, Source};
 use crate::profile::StreamProfile;
 use crate::telemetry::FeedSample;
 use crate::time::Time;
@@ -99,6 +100,9 @@ pub(super) struct Stream {
     status_at: Option<Time>,
     /// Whether `latest` has a zero for a price.
     is_unpriced: bool,
+    /// The side that such a quote does have, and what the subscribers were last told of that.
+    lone_side: Option<(Side, Decimal)>,
+    told_side: Option<(Side, Decimal)>,
     /// Whether `halt` or `is_unpriced` has changed since the subscribers were last told.
     has_new_reason: bool,
     stale_after: Duration,
@@ -167,6 +171,8 @@ impl Stream {
             halt: None,
             status_at: None,
             is_unpriced: false,
+            lone_side: None,
+            told_side: None,
             has_new_reason: false,
             stale_after: profile.stale_after,
             ask_at: now.time,
@@ -390,11 +396,11 @@ impl Stream {
     #[inline]
     pub fn deliver(&mut self, outbox: &mut Outbox, start: usize, now: Time) -> bool {
         let state = self.assess(now);
-        let has_new_reason = std::mem::take(&mut self.has_new_reason) && state == FeedState::Stale;
+        let has_new_reason = self.take_new_reason() && state == FeedState::Stale;
         if state != self.state || has_new_reason {
             let at = if state == FeedState::Stale { outbox.events.len() } else { start };
             outbox.events.insert(at, Event::feed(self.venue, self.topic, state, self.reason(state)));
-            outbox.changes.push((self.topic, self.state, state));
+            outbox.changes.extend((state != self.state).then_some((self.topic, self.state, state)));
             self.state = state;
         }
         for place in start..outbox.events.len() {

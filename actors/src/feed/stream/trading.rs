@@ -1,8 +1,10 @@
 //! A stream is stale, with the reason, while its symbol does not trade or its market has no price.
 
-use super::{Assembly, Depth, Stream};
+use rust_decimal::Decimal;
+
+use super::{Assembly, Depth, Stream, Trust};
 use crate::error::FeedError;
-use crate::event::{Event, FeedState};
+use crate::event::{Event, FeedState, Side};
 use crate::time::Time;
 use crate::topic::Channel;
 
@@ -15,6 +17,16 @@ pub(super) fn lacks_price(event: &Event) -> bool {
         Event::Ticker(ticker) => ticker.last.is_zero(),
         Event::Candle(candle) => candle.close.is_zero(),
         _ => false,
+    }
+}
+
+/// The side and best price of a quote whose other side is empty.
+fn lone_side(event: &Event) -> Option<(Side, Decimal)> {
+    let Event::Quote(quote) = event else { return None };
+    match (quote.bid.is_zero(), quote.ask.is_zero()) {
+        (false, true) => Some((Side::Buy, quote.bid)),
+        (true, false) => Some((Side::Sell, quote.ask)),
+        _ => None,
     }
 }
 
@@ -48,12 +60,29 @@ impl Stream {
         let is_unpriced = lacks_price(event);
         self.has_new_reason |= is_unpriced != self.is_unpriced;
         self.is_unpriced = is_unpriced;
+        if is_unpriced {
+            self.lone_side = lone_side(event);
+        }
         out.extend_from_slice(std::slice::from_ref(event));
+    }
+
+    /// Whether the subscribers have yet to be told the present reason. They count as told afterwards.
+    #[inline]
+    pub(super) fn take_new_reason(&mut self) -> bool {
+        if self.is_unpriced {
+            // A price that nothing keeps up to date is not given out.
+            let is_current = !matches!(self.trust, Trust::Unverified | Trust::Broken { polled: false });
+            let shown = self.lone_side.filter(|_| is_current);
+            self.has_new_reason |= std::mem::replace(&mut self.told_side, shown) != shown;
+        }
+        std::mem::take(&mut self.has_new_reason)
     }
 
     /// Why the stream is in this state, if the market itself is the cause.
     pub(super) fn reason(&self, state: FeedState) -> Option<FeedError> {
-        let reason = self.halt.clone().or(self.is_unpriced.then_some(FeedError::NoPrice));
+        let unpriced =
+            self.told_side.map_or(FeedError::NoPrice, |(side, price)| FeedError::OneSided { side, price });
+        let reason = self.halt.clone().or(self.is_unpriced.then_some(unpriced));
         reason.filter(|_| state == FeedState::Stale)
     }
 }
