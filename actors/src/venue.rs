@@ -265,6 +265,16 @@ pub trait MarketData {
         None
     }
 
+    /// The call that tells whether one symbol is halted, at a venue whose catalog does not.
+    fn halt_request(&self, symbol: &str) -> Option<Request> {
+        None
+    }
+
+    /// Reads that call's reply: the venue's word for the halt, if there is one.
+    fn read_halt(&self, response: &Response) -> Option<String> {
+        None
+    }
+
     /// The call that tells the venue's time. A venue that has one also announces its limits in the catalog.
     fn time_request(&self) -> Option<Request> {
         None

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::jobs::{Fetched, Job};
+use super::statuses::StatusSource;
 use super::stream::FILL_WITHIN;
 use crate::error::{CallError, FeedError, NotSent, Refusal};
 use crate::event::{Candle, Event};
@@ -21,6 +22,9 @@ use crate::topic::{Channel, Interval, Topic};
 /// The shares of each limit that staleness checks and fallback polls may use.
 const CHECK_SHARE: f64 = 0.1;
 const FALLBACK_SHARE: f64 = 0.2;
+/// The share for questions about halts, where each symbol takes one, and how long one may wait.
+const HALT_SHARE: f64 = 0.05;
+const HALT_DEADLINE: Duration = Duration::from_secs(60);
 /// A poll that has waited longer than this is worth less than a new one.
 const POLL_DEADLINE: Duration = Duration::from_secs(5);
 /// A longer run of missed candles is cut short, behind a gap.
@@ -33,6 +37,7 @@ pub(super) struct Fetcher {
     rest: Rest,
     checks: Rest,
     fallback: Rest,
+    halt_checks: Rest,
     directory: Rc<Directory>,
     /// Symbols that were subscribed to and have since left the venue's list.
     delisted: RefCell<BTreeSet<&'static str>>,
@@ -49,6 +54,7 @@ impl Fetcher {
         let mut fallback = rest.in_lane(Lane::Background, POLL_DEADLINE).paced(FALLBACK_SHARE);
         fallback.caller = Caller::equal("(fallback)");
         Fetcher {
+            halt_checks: rest.in_lane(Lane::Read, HALT_DEADLINE).paced(HALT_SHARE),
             rest,
             checks,
             fallback,
@@ -108,9 +114,34 @@ impl Fetcher {
         }
     }
 
-    /// Why the symbol does not trade, as last listed.
-    fn halt(&self, symbol: &'static str) -> Option<FeedError> {
-        let halt = self.directory.halt(symbol);
+    /// Asks the venue which of these symbols do not trade, and why.
+    async fn halts(&self, symbols: &[&'static str]) -> Result<BTreeMap<&'static str, FeedError>, CallError> {
+        let venue = &self.rest.pipeline.setup.venue;
+        if StatusSource::of(&**venue) != StatusSource::Single {
+            self.directory.refresh(&self.rest, symbols).await?;
+        }
+        let mut halts = BTreeMap::new();
+        for &symbol in symbols {
+            let mut halt = self.directory.halt(symbol);
+            if let (None, Some(request)) = (&halt, venue.halt_request(symbol)) {
+                let status = match self.halt_checks.send(request).await {
+                    // A symbol that cannot be asked about must not hold up the others.
+                    Err(error @ CallError::Rejected(_)) => {
+                        self.log_failure("halts", &error);
+                        None
+                    }
+                    response => venue.read_halt(&response?),
+                };
+                halt =
+                    status.map(|status| FeedError::NotTrading { venue: self.rest.venue(), symbol, status });
+            }
+            halts.extend(self.note_halt(symbol, halt).map(|halt| (symbol, halt)));
+        }
+        Ok(halts)
+    }
+
+    /// Logs a halt when it begins, and hands it back.
+    fn note_halt(&self, symbol: &'static str, halt: Option<FeedError>) -> Option<FeedError> {
         match &halt {
             Some(error) if self.halted.borrow_mut().insert(symbol) => {
                 tracing::warn!(event = "not_trading", venue = self.rest.venue(), symbol, %error, "its feeds are stale");
@@ -126,7 +157,9 @@ impl Fetcher {
 
     /// Why a new subscription fails, or begins stale.
     fn objection(&self, topic: Topic) -> Option<FeedError> {
-        let Err(error) = self.directory.find(topic.symbol) else { return self.halt(topic.symbol) };
+        let Err(error) = self.directory.find(topic.symbol) else {
+            return self.note_halt(topic.symbol, self.directory.halt(topic.symbol));
+        };
         let venue = self.rest.venue();
         tracing::error!(event = "feed_failed", venue, %error, "cannot subscribe");
         self.rest.pipeline.reporter.send(Note::FeedFailed { venue, topic, error: error.to_string() });
@@ -145,8 +178,9 @@ impl Fetcher {
                 )
             }
             Job::Statuses(ref topics) => {
-                self.directory.refresh(&self.rest, &symbols_of(topics.iter())).await?;
-                let halts = topics.iter().filter_map(|topic| Some((*topic, self.halt(topic.symbol)?)));
+                let halts = self.halts(&symbols_of(topics.iter())).await?;
+                let halts =
+                    topics.iter().filter_map(|topic| Some((*topic, halts.get(topic.symbol)?.clone())));
                 Fetched::Objections(halts.collect())
             }
             Job::Poll { channel, ref topics, fallback, .. } => {

@@ -32,6 +32,7 @@ use self::jobs::{Fetched, Job};
 use self::pool::Steer;
 pub(crate) use self::rules::FeedRules;
 use self::rules::Now;
+use self::statuses::StatusSource;
 use crate::connection::{Carrier, Dialer, News};
 use crate::event::FeedState;
 use crate::inbox::Inbox;
@@ -92,7 +93,7 @@ impl Feed {
             SmallRng::from_os_rng(),
         );
         rules.needs_key = dialer.rest.key.is_some();
-        rules.has_catalog = setup.venue.catalog_request().is_some();
+        rules.status_source = StatusSource::of(&*setup.venue);
         let fetcher = Rc::new(Fetcher::new(dialer.rest.clone(), directory));
         Feed {
             rules: Arc::new(Mutex::new(rules)),

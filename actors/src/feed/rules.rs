@@ -13,7 +13,7 @@ use rand::rngs::SmallRng;
 use super::jobs::{Fetched, Job};
 use super::outbox::Outbox;
 use super::pool::{Pool, Steer};
-use super::statuses::Statuses;
+use super::statuses::{StatusSource, Statuses};
 use super::stream::{Stream, WarmUp};
 use crate::backoff::doubling;
 use crate::connection::Happening;
@@ -67,8 +67,7 @@ pub(crate) struct FeedRules {
     pub rest_until: Time,
     /// Whether the market data needs a key.
     pub needs_key: bool,
-    /// Whether the venue can be asked which symbols trade.
-    pub has_catalog: bool,
+    pub status_source: StatusSource,
 }
 
 impl FeedRules {
@@ -98,7 +97,7 @@ impl FeedRules {
             needs_poll: false,
             rest_until: Time(0),
             needs_key: false,
-            has_catalog: false,
+            status_source: StatusSource::None,
         }
     }
 
@@ -273,7 +272,7 @@ impl FeedRules {
     }
 
     fn handle_statuses(&mut self, topics: Vec<Topic>, fetched: Option<Fetched>, now: Time) {
-        self.statuses.handle_done(fetched.is_some(), self.profile.stale_after, now);
+        self.statuses.handle_done(fetched.is_some(), self.status_source, self.profile.stale_after, now);
         let Some(Fetched::Objections(halts)) = fetched else { return };
         let mut halts: HashMap<_, _> = halts.into_iter().collect();
         for topic in topics {
@@ -368,9 +367,11 @@ impl FeedRules {
             self.looking_up = !topics.is_empty();
             self.jobs.extend(self.looking_up.then_some(Job::Listed(topics)));
         }
-        if self.has_catalog {
-            let dues = self.streams.iter().filter_map(|(topic, stream)| Some((stream.status_due()?, *topic)));
-            self.jobs.extend(self.statuses.poll(dues, now.time));
+        let source = self.status_source;
+        if source != StatusSource::None {
+            let dues =
+                self.streams.iter().filter_map(|(topic, stream)| Some((stream.status_due(source)?, *topic)));
+            self.jobs.extend(self.statuses.poll(dues, source, now.time));
         }
         if self.profile.books_are_diffs && now.time >= self.trim_at {
             self.trim_at = now.time + TRIM_EVERY;

@@ -63,13 +63,18 @@ impl Directory {
         if missing.is_empty() { Ok(()) } else { self.look_up(missing).await }
     }
 
-    pub async fn instrument(&self, symbol: &'static str) -> Result<Instrument, CallError> {
-        match self.find(symbol) {
-            Ok(listed) if listed.halted.is_some() => self.look_up(vec![symbol]).await?,
-            Ok(listed) if self.listing.borrow().is_some() => return Ok(listed),
-            _ => self.look_for(&[symbol]).await?,
-        }
+    /// The instrument as last listed. The venue is asked only if that list lacks it.
+    pub async fn listed_instrument(&self, symbol: &'static str) -> Result<Instrument, CallError> {
+        self.look_for(&[symbol]).await?;
         self.find(symbol).map_err(|unknown| NotSent::Invalid(unknown.to_string()).into())
+    }
+
+    /// The same, but a halted one is asked about again.
+    pub async fn instrument(&self, symbol: &'static str) -> Result<Instrument, CallError> {
+        if self.find(symbol).is_ok_and(|listed| listed.halted.is_some()) {
+            self.look_up(vec![symbol]).await?;
+        }
+        self.listed_instrument(symbol).await
     }
 
     /// Asks the venue, or shares a question that another caller put after this one came.

@@ -21,9 +21,15 @@ impl Directory {
     pub async fn check_order(&self, rest: &Rest, order: &NewOrder) -> Result<Instrument, NotSent> {
         let setup = &rest.pipeline.setup;
         let symbol = intern(&order.symbol);
-        let instrument = self.instrument(symbol).await.map_err(|error| error.before_sending())?;
-        if let Some(halt) = self.halt(symbol) {
-            return Err(NotSent::Invalid(halt.to_string()));
+        let mut instrument = self.listed_instrument(symbol).await.map_err(|error| error.before_sending())?;
+        // The halt may have ended since it was listed, so without a new answer the order is sent.
+        if instrument.halted.is_some()
+            && let Ok(Ok(present)) = tokio::time::timeout(CONFIRM_WITHIN, self.instrument(symbol)).await
+        {
+            if let Some(halt) = self.halt(symbol) {
+                return Err(NotSent::Invalid(halt.to_string()));
+            }
+            instrument = present;
         }
         let check = |rules: &Instrument| setup.venue.check_order(rules, order);
         let Err(refusal) = check(&instrument) else { return Ok(instrument) };

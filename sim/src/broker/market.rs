@@ -162,6 +162,10 @@ impl<'a> Quote<'a> {
         }
     }
 
+    pub fn is_halted(&self) -> bool {
+        self.symbol.status == crate::SymbolStatus::Break
+    }
+
     pub fn find(exchange: &'a Exchange, code: &str) -> Option<Self> {
         Some(Self::new(&exchange.market, exchange.market.find(code)?, exchange.hours))
     }

@@ -73,15 +73,15 @@ impl Sim {
         Ok(())
     }
 
-    /// Halts, delists or restores a symbol. Only Binance has [`SymbolStatus::Break`].
+    /// Halts, delists or restores a symbol. Upbit has no [`SymbolStatus::Break`].
     pub fn set_symbol_status(
         &self,
         venue: Venue,
         symbol: &str,
         status: SymbolStatus,
     ) -> Result<(), SimError> {
-        if status == SymbolStatus::Break && venue != Venue::Binance {
-            return Err(SimError::Invalid("only Binance has the status BREAK".into()));
+        if status == SymbolStatus::Break && venue == Venue::Upbit {
+            return Err(SimError::Invalid("Upbit halts no symbol".into()));
         }
         let market = &mut self.world.lock(venue).market;
         let index = market.named(symbol)?;

@@ -37,7 +37,8 @@ impl Side {
 pub enum SymbolStatus {
     /// It does.
     Trading,
-    /// Binance's `BREAK`: its streams are silent, its tickers are zeros and its orders are refused.
+    /// Binance's `BREAK`: its streams are silent, its tickers are zeros and its orders are refused. At a broker, a
+    /// halted stock: it makes no trades, and the call for its details says so.
     Break,
     /// The venue does not know it, as before a listing or after a delisting.
     Unlisted,

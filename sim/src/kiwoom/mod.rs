@@ -34,6 +34,7 @@ macro_rules! calls {
 calls! {
     "ka10001" "stkinfo" 5 "stk_cd",
     "ka10095" "stkinfo" 5 "stk_cd",
+    "ka10100" "stkinfo" 5 "stk_cd",
     "ka10004" "mrkcond" 5 "stk_cd",
     "ka10080" "chart" 5 "stk_cd tic_scope upd_stkpc_tp",
     "ka10081" "chart" 5 "stk_cd base_dt upd_stkpc_tp",

@@ -24,6 +24,7 @@ pub fn answer(exchange: &Exchange, code: &str, body: &Value, cursor: &str) -> An
             quote.map_or(record! { "stk_cd": "", "cur_prc": "" }, |quote| basics(asked, &quote)),
             None,
         ),
+        "ka10100" => success(quote.as_ref().map(standing).unwrap_or_default(), None),
         "ka10004" => success(quote.as_ref().map(book).unwrap_or_default(), None),
         "ka10095" if asked.split('|').count() > 100 => {
             Err(failure(5, "허용된 요청 개수를 초과하였습니다[1634]"))
@@ -69,6 +70,15 @@ fn basics(asked: &str, quote: &Quote) -> Record {
         "open_pric": price(day.open), "high_pric": price(day.high), "low_pric": price(day.low),
         "upl_pric": price(upper), "lst_pric": price(lower), "base_pric": quote.base,
     }
+}
+
+fn standing(quote: &Quote) -> Record {
+    let state = if quote.is_halted() {
+        "증거금100%|거래정지"
+    } else {
+        "증거금20%|담보대출|신용가능"
+    };
+    record! { "code": quote.code, "name": quote.name, "auditInfo": "정상", "state": state }
 }
 
 fn brief(asked: &str, quote: &Quote) -> Record {

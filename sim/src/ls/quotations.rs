@@ -16,7 +16,7 @@ pub fn answer(exchange: &Exchange, code: &str, input: &Value, continued: bool) -
     let (symbol, now) = (text(input, "shcode"), exchange.now().millis);
     let quote = Quote::find(exchange, symbol);
     let (suffix, block) = match code {
-        "t1102" => ("", quote.as_ref().map(basics)),
+        "t1102" => ("", quote.as_ref().map(details)),
         "t1101" => ("", quote.map(|quote| book(&quote, &[""]))),
         "t8450" => ("", quote.map(|quote| book(&quote, &["", "unx_"]))),
         "t8407" => {
@@ -100,6 +100,12 @@ fn basics(quote: &Quote) -> Value {
         "value": day.value / 1_000_000, "open": day.open, "high": day.high, "low": day.low, "recprice": quote.base,
         "jnilclose": quote.base, "uplmtprice": upper, "dnlmtprice": lower,
     })
+}
+
+fn details(quote: &Quote) -> Value {
+    let mut row = basics(quote);
+    row["info3"] = if quote.is_halted() { "거래정지" } else { "" }.into();
+    row
 }
 
 fn brief(quote: Quote) -> Value {

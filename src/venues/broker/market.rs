@@ -255,6 +255,14 @@ impl<D: Dialect> MarketData for Broker<D> {
         plausible.then(|| instrument(symbol, &STOCK_TICKS)).ok_or("005930")
     }
 
+    fn halt_request(&self, symbol: &str) -> Option<Request> {
+        Some(D::halt_request(symbol))
+    }
+
+    fn read_halt(&self, response: &Response) -> Option<String> {
+        D::is_halted(&response.json().ok()?).then(|| "halted".into())
+    }
+
     fn streams(&self, channel: Channel) -> bool {
         match channel {
             Channel::Candles(interval) => [Interval::MINUTE, Interval::DAY].contains(&interval),

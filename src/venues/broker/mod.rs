@@ -140,6 +140,11 @@ pub(super) trait Dialect: Send + Sync + Sized + 'static {
 
     fn read_days(body: &Value) -> Vec<(&str, Day)>;
 
+    /// A call whose reply says whether the stock is halted.
+    fn halt_request(symbol: &str) -> Request;
+
+    fn is_halted(body: &Value) -> bool;
+
     fn book_request(symbol: &str) -> Request;
 
     fn read_book(body: &Value) -> Option<Ladder>;

@@ -39,6 +39,10 @@ fn quotation(name: &str, code: &str, symbol: &str) -> Request {
         .params_from([("FID_COND_MRKT_DIV_CODE", "J"), ("FID_INPUT_ISCD", symbol)])
 }
 
+fn price_request(symbol: &str) -> Request {
+    quotation("inquire-price", "FHKST01010100", symbol)
+}
+
 fn amends(row: &Value) -> bool {
     row.whole("orgn_odno") > Some(0)
 }
@@ -219,7 +223,7 @@ impl Dialect for Kis {
 
     fn days_request(&self, symbols: &[&str]) -> Request {
         if let [symbol] = symbols {
-            return quotation("inquire-price", "FHKST01010100", symbol);
+            return price_request(symbol);
         }
         let request = Request::get("/uapi/domestic-stock/v1/quotations/intstock-multprice")
             .header("tr_id", "FHKST11300006");
@@ -239,6 +243,14 @@ impl Dialect for Kis {
             .iter()
             .filter_map(|row| Some((row.text("inter_shrn_iscd"), Day::read(row, names)?)));
         single.map(|day| (body["output"].text("stck_shrn_iscd"), day)).into_iter().chain(many).collect()
+    }
+
+    fn halt_request(symbol: &str) -> Request {
+        price_request(symbol)
+    }
+
+    fn is_halted(body: &Value) -> bool {
+        body["output"].text("iscd_stat_cls_code") == "58" || body["output"].text("temp_stop_yn") == "Y"
     }
 
     fn book_request(symbol: &str) -> Request {

@@ -138,6 +138,14 @@ impl Dialect for Kiwoom {
             .collect()
     }
 
+    fn halt_request(symbol: &str) -> Request {
+        call("stkinfo", "ka10100").param("stk_cd", symbol)
+    }
+
+    fn is_halted(body: &Value) -> bool {
+        ["state", "auditInfo"].iter().any(|field| body.text(field).contains("거래정지"))
+    }
+
     fn book_request(symbol: &str) -> Request {
         call("mrkcond", "ka10004").param("stk_cd", symbol)
     }

@@ -229,6 +229,14 @@ impl Dialect for Ls {
         body.rows("t8407OutBlock1").iter().filter_map(|row| Some((row.text("shcode"), day(row)?))).collect()
     }
 
+    fn halt_request(symbol: &str) -> Request {
+        call("market-data", "t1102").param("shcode", symbol)
+    }
+
+    fn is_halted(body: &Value) -> bool {
+        body["t1102OutBlock"].text("info3").contains("정지")
+    }
+
     fn book_request(symbol: &str) -> Request {
         call("market-data", "t1101").param("shcode", symbol)
     }

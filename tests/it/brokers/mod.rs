@@ -31,6 +31,7 @@ mod caps;
 mod charts;
 mod conformance;
 mod custom;
+mod halts;
 mod odd_rows;
 mod order_types;
 mod orders;

@@ -1,7 +1,7 @@
 //! Symbols that are halted, delisted or newly listed, and zeros that mean "none".
 
 use moorline::prelude::*;
-use moorline::sim::{Frame, Sim, Sockets, SymbolStatus, Venue};
+use moorline::sim::{Frame, RestFault, Sim, Sockets, SymbolStatus, Venue};
 use moorline::{Event, FeedState, Interval};
 use rust_decimal::dec;
 
@@ -81,6 +81,34 @@ fn a_halted_symbol_is_not_live_gives_no_zero_refuses_orders_and_comes_back() {
     }
 }
 
+#[test]
+fn a_halt_is_found_while_quotes_keep_coming() {
+    let rig = Rig::new(Sim::builder().quiet());
+    let running = rig.start(&rig.public(Venue::Binance, WATCHFUL));
+    let _watcher = Watcher::live(&running, Venue::Binance, Channel::Quotes);
+    rig.sim.set_symbol_status(Venue::Binance, "BTCUSDT", SymbolStatus::Break).unwrap();
+    let mut update = 1000;
+    eventually("the halt is found", || {
+        update += 1;
+        let quote = format!(r#"{{"u":{update},"s":"BTCUSDT","b":"60000","B":"1","a":"60001","A":"1"}}"#);
+        rig.sim.push_frame(Venue::Binance, Sockets::All, Frame::Text(quote));
+        !rig.logs.lines("not_trading").is_empty()
+    });
+}
+
+#[test]
+fn a_halt_that_the_venue_does_not_confirm_refuses_no_order() {
+    let rig = Rig::new(busy(Venue::Binance));
+    let set = |status| rig.sim.set_symbol_status(Venue::Binance, "BTCUSDT", status).unwrap();
+    set(SymbolStatus::Break);
+    let running = rig.start(&rig.trading(Venue::Binance, "credentials.main.max_order_value.USDT = 1000"));
+    let mut watcher = Watcher::new(&running, Venue::Binance, "watcher");
+    assert!(order_error(&mut watcher).unwrap().contains("BREAK"));
+    set(SymbolStatus::Trading);
+    rig.sim.script(Venue::Binance, "GET", "/api/v3/exchangeInfo", u32::MAX, RestFault::reply(503, &[], ""));
+    assert_eq!(order_error(&mut watcher), None);
+}
+
 fn a_delisted_symbol_is_stale_with_the_reason_until_it_is_back(venue: Venue) {
     let rig = Rig::new(busy(venue));
     let running = rig.start(&rig.public(venue, WATCHFUL));
@@ -118,6 +146,10 @@ fn an_empty_side_or_a_price_of_zero_on_the_stream_is_never_given_as_a_price() {
     let push = |frame: String| rig.sim.push_frame(Venue::Binance, Sockets::All, Frame::Text(frame));
     let mut quotes = Watcher::live(&running, Venue::Binance, Channel::Quotes);
     push(r#"{"u":900,"s":"BTCUSDT","b":"60000","B":"1","a":"0.00000000","A":"0.00000000"}"#.into());
+    quotes.until("the bid is told", |event| is_stale_for(event, "buy at 60000"));
+    push(r#"{"u":901,"s":"BTCUSDT","b":"0","B":"0","a":"59000","A":"1"}"#.into());
+    quotes.until("the ask is told", |event| is_stale_for(event, "sell at 59000"));
+    push(r#"{"u":902,"s":"BTCUSDT","b":"0","B":"0","a":"0","A":"0"}"#.into());
     quotes.until("the reason is told", |event| is_stale_for(event, "no price"));
     assert!(quotes.client.latest("binance", Channel::Quotes, "BTCUSDT").is_none());
     rig.sim.emit_trades(Venue::Binance, "BTCUSDT", 1).unwrap();

@@ -85,6 +85,7 @@ pub(super) struct Stream {
     /// The newest socket that carries it, now and when its data was last known to be current.
     newest_socket: u64,
     answerable_socket: u64,
+    began: Time,
     /// When a socket last brought something new.
     heard: Time,
     latest: Option<(Event, Time)>,
@@ -162,6 +163,7 @@ impl Stream {
             first_trusted: 0,
             newest_socket: 0,
             answerable_socket: 0,
+            began: now.time,
             heard: now.time,
             latest: None,
             latest_socket: 0,

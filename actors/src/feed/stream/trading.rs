@@ -5,6 +5,7 @@ use rust_decimal::Decimal;
 use super::{Assembly, Depth, Stream, Trust};
 use crate::error::FeedError;
 use crate::event::{Event, FeedState, Side};
+use crate::feed::statuses::StatusSource;
 use crate::time::Time;
 use crate::topic::Channel;
 
@@ -32,11 +33,16 @@ fn lone_side(event: &Event) -> Option<(Side, Decimal)> {
 
 impl Stream {
     /// When the venue should be asked whether the symbol trades.
-    pub fn status_due(&self) -> Option<Time> {
+    pub fn status_due(&self, source: StatusSource) -> Option<Time> {
         if self.closed || self.topic.channel == Channel::Raw {
             return None;
         }
-        let active = self.latest.as_ref().map_or(self.heard, |(_, at)| self.heard.max(*at));
+        // Only trades prove that it trades. A halted symbol's book and ticker may go on changing.
+        let active = if source == StatusSource::Batch && self.topic.channel != Channel::Trades {
+            self.began
+        } else {
+            self.latest.as_ref().map_or(self.heard, |(_, at)| self.heard.max(*at))
+        };
         Some(match (&self.halt, self.status_at) {
             (Some(_), None) => active,
             (Some(_), Some(asked)) if self.heard > asked => asked,

@@ -68,7 +68,8 @@ impl Desk {
     /// The order's value, and its currency.
     async fn value(&self, order: &NewOrder, deadline: Time) -> Result<(Decimal, String), NotSent> {
         let symbol = intern(&order.symbol);
-        let currency = self.directory.instrument(symbol).await.map_err(CallError::before_sending)?.quote;
+        let currency =
+            self.directory.listed_instrument(symbol).await.map_err(CallError::before_sending)?.quote;
         let value = match order.kind {
             OrderKind::Spend(Amount(amount)) => amount,
             OrderKind::Limit { size, price } if order.side == Side::Buy => size.saturating_mul(price),
