@@ -308,7 +308,8 @@ impl Counter {
             Some(clock) => clock.window_end(clock.earliest(sent), self.rule.per),
             None => at.now + self.rule.per,
         };
-        if until <= at.now || sent < at.now - HINDSIGHT {
+        // A reading that is older than a window may tell only of spend that has stopped counting.
+        if until <= at.now || sent < at.now - HINDSIGHT.min(self.rule.per) {
             return 0;
         }
         let ours = self.holds.total(sent) + open;

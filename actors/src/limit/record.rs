@@ -65,7 +65,11 @@ impl Record {
         {
             process.gone = true;
             for (key, usage) in &mut process.counters {
-                pool.counters.entry(key.clone()).or_default().add_presumed(usage.standing(now), now);
+                pool.counters.entry(key.clone()).or_default().add_presumed(
+                    usage.standing(now),
+                    Some(usage.likely_until(process.seen)),
+                    now,
+                );
                 usage.bury(process.seen);
             }
         }
@@ -131,6 +135,9 @@ pub(super) struct Usage {
     /// For all dead processes together: the standing share that they may have spent unrecorded, and until when.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub presumed: Option<(Time, u64)>,
+    /// From when `presumed` is only a guess, since what they can have sent at their last claims has left the window.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guessed_from: Option<Time>,
     /// Whether its process has ended.
     #[serde(skip)]
     pub ended: bool,
@@ -153,7 +160,8 @@ impl Usage {
 
     /// What a call of this lane must leave free. A guess holds back no cancel.
     pub fn footprint_for(&self, lane: Lane, at: Time) -> u64 {
-        let guessed = if lane == Lane::Cancel { self.guesses.total(at) + self.presumed(at) } else { 0 };
+        let presumed = if Some(at) >= self.guessed_from { self.presumed(at) } else { 0 };
+        let guessed = if lane == Lane::Cancel { self.guesses.total(at) + presumed } else { 0 };
         self.footprint(at).saturating_sub(guessed).max(self.share)
     }
 
@@ -173,7 +181,8 @@ impl Usage {
     }
 
     /// The dead hold one standing share between them, or a process that keeps crashing would come to hold the limit.
-    fn add_presumed(&mut self, other: Option<(Time, u64)>, now: Time) {
+    fn add_presumed(&mut self, other: Option<(Time, u64)>, guessed_from: Option<Time>, now: Time) {
+        self.guessed_from = self.guessed_from.max(guessed_from);
         self.presumed = larger_and_later(self.presumed, other, now);
     }
 
@@ -182,15 +191,20 @@ impl Usage {
         other.holds.after(now - HINDSIGHT).for_each(|(until, cost)| self.holds.add(until, cost));
         self.guesses.append(other.guesses);
         self.outside = larger_and_later(self.outside, other.outside, now);
-        self.add_presumed(other.presumed, now);
+        self.add_presumed(other.presumed, other.guessed_from, now);
         self.cut = [self.cut, other.cut].into_iter().flatten().reduce(Cut::deeper);
+    }
+
+    /// Until when a call that was granted on the claim made at `seen` counts, unless it was very late in arriving.
+    fn likely_until(&self, seen: Time) -> Time {
+        seen + 2 * USE_BY + Duration::from_micros(self.window)
     }
 
     /// The process, last `seen` then, is dead. Its open calls and its credit now count as spent.
     fn bury(&mut self, seen: Time) {
         let unsettled = self.open + self.credit.saturating_sub(self.share);
         self.holds.add(self.lapses, unsettled);
-        self.guesses.add(seen + 2 * USE_BY + Duration::from_micros(self.window), self.lapses, unsettled);
+        self.guesses.add(self.likely_until(seen), self.lapses, unsettled);
         *self = Usage {
             holds: std::mem::take(&mut self.holds),
             guesses: std::mem::take(&mut self.guesses),
@@ -331,10 +345,12 @@ fn award(bid: &Bid, peers: Vec<Usage>, emptied: Option<Time>, now: Time) -> (Usa
     let most = bid.max.saturating_sub(spares);
     let spent = usage.holds.total(now) + usage.open;
     // Only those ahead in the line are left room. Without a place, we are behind all of them.
-    let ahead = peers
-        .iter()
-        .filter_map(|peer| peer.waiting)
-        .filter(|theirs| usage.waiting.is_none_or(|ours| *theirs < ours));
+    // A cancel is behind no dearer call.
+    let ahead = peers.iter().filter_map(|peer| peer.waiting).filter(|theirs| {
+        usage
+            .waiting
+            .is_none_or(|ours| *theirs < ours && (ours.lane != Lane::Cancel || theirs.cost <= ours.cost))
+    });
     let owed: u64 = ahead.map(|theirs| theirs.cost).sum();
     let contested = peers.iter().any(|peer| peer.waiting.is_some());
 

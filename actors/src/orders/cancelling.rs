@@ -10,7 +10,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 
 use super::desk::Desk;
 use super::market::Market;
@@ -33,6 +35,8 @@ const REFUSALS_DOUBTED: u32 = 3;
 const BULK_WAIT: Duration = Duration::from_millis(100);
 /// The wait when the last bulk cancel was too small for all orders, so that another is the quickest way.
 const NEXT_BULK_WAIT: Duration = Duration::from_secs(5);
+/// How long a list waits for the numbers of newer orders, before it takes them for older ones.
+const NUMBER_AWAITED: Duration = Duration::from_secs(1);
 /// A failed cancel is shown for this long, which outlasts the wait before its next try.
 const FAILURE_SHOWN: Duration = Duration::from_secs(15);
 
@@ -100,6 +104,9 @@ struct CancelAll {
     symbol: Option<&'static str>,
     /// The tracked orders that it began with. The tracker cancels these.
     own: BTreeSet<OrderId>,
+    began: Timestamp,
+    /// Held while a bulk cancel is tried again, so that it does not end with one still on its way.
+    retrying: Mutex<()>,
     /// Every order that a bulk cancel or a list has named.
     found: RefCell<BTreeSet<VenueId>>,
     /// Those that are closed, or are being cancelled singly.
@@ -136,12 +143,37 @@ impl CancelAll {
             if self.has_newer_order(self.symbol) {
                 break;
             }
+            let _retrying = self.retrying.lock().await;
             last = self.send_bulk(BulkGuard::new(&self.desk, self.symbol), BULK_WAIT).await;
             tries = tries.saturating_add(1);
         }
         if !matches!(last, Ok(Some(Leftover::Nothing))) {
             pending().await
         }
+    }
+
+    /// Whether a listed order is one that the tracker is cancelling, has seen end, or has placed since.
+    fn leaves(&self, report: &Report) -> bool {
+        let tracker = self.desk.tracker.borrow();
+        let Some(tracked) = tracker.identify(report).and_then(|id| tracker.orders.get(&id)) else {
+            return false;
+        };
+        match tracked.is_final() {
+            true => !tracked.is_presumed_ended(),
+            false => self.own.contains(&tracked.id) || tracked.saved.placed >= self.began,
+        }
+    }
+
+    /// Without client ids, an order that awaits its number cannot be told from a listed one with its terms.
+    fn may_list_a_newer_order(&self, listed: &[Report]) -> bool {
+        let tracker = self.desk.tracker.borrow();
+        let mut unnumbered =
+            tracker.current().filter(|tracked| tracked.sending && tracked.saved.venue_id.is_none());
+        tracker.keeps_numbers
+            && unnumbered.any(|tracked| {
+                !self.own.contains(&tracked.id)
+                    && listed.iter().any(|report| report.fits(&tracked.saved.order))
+            })
     }
 
     /// The open orders that nothing is cancelling yet.
@@ -156,8 +188,9 @@ impl CancelAll {
             }
             sleep(retry_wait(tries)).await;
         };
-        let untracked = listed.into_iter().filter(|report| desk.tracked(report).is_none());
-        let ids = untracked.map(|report| (report.symbol, report.id));
+        let _ = timeout(NUMBER_AWAITED, desk.until(|| !self.may_list_a_newer_order(&listed))).await;
+        let ids =
+            listed.into_iter().filter(|report| !self.leaves(report)).map(|report| (report.symbol, report.id));
         Ok(ids.filter(|id| !self.handled.borrow().contains(id)).collect())
     }
 
@@ -199,7 +232,11 @@ impl CancelAll {
             bulk = self.send_bulk(BulkGuard::new(desk, self.symbol), NEXT_BULK_WAIT).await;
         }
         let by_symbol = self.symbol.is_none() && matches!(bulk, Ok(None));
-        let by_lists = async { tokio::join!(self.cancel_listed(by_symbol), self.take_last_look()) };
+        let by_lists = async {
+            let results = tokio::join!(self.cancel_listed(by_symbol), self.take_last_look());
+            drop(self.retrying.lock().await);
+            results
+        };
         tokio::select! {
             biased;
             () = self.retry_bulk(bulk) => {}
@@ -275,6 +312,8 @@ impl Desk {
             desk: self.clone(),
             symbol,
             own,
+            began: Timestamp::now(),
+            retrying: Mutex::default(),
             found: RefCell::default(),
             handled: RefCell::default(),
         };

@@ -171,7 +171,7 @@ impl Tracked {
     }
 
     /// Whether its end is our own conclusion, and not what the venue has said of it.
-    fn is_presumed_ended(&self) -> bool {
+    pub fn is_presumed_ended(&self) -> bool {
         self.is_final() && (self.saved.venue_id.is_none() || matches!(self.error, Some(CallError::Forgotten)))
     }
 

@@ -23,7 +23,7 @@ use crate::backoff::doubling;
 use crate::credential::{Credential, Grant, Ledger};
 use crate::error::{CallError, NotSent};
 use crate::hub::{KeySetup, VenueSetup};
-use crate::limit::{Call, Caller, Lane, Outcome};
+use crate::limit::{Call, Caller, Charge, Lane, Outcome};
 use crate::profile::{Action, Price};
 use crate::request::{Request, Response, Wire};
 use crate::task;
@@ -336,12 +336,10 @@ impl Rest {
     /// Pauses as if a refusal that came over a socket had answered a call. If all is paused already, it adds nothing.
     pub(crate) async fn heed(&self, refusal: Response) {
         let (_, dial) = self.dial_call();
-        let call = Call {
-            lane: Lane::Cancel,
-            charges: Vec::new(),
-            deadline: self.now() + Duration::from_secs(1),
-            ..dial
-        };
+        // It costs nothing, but names the limits that a throttle is about.
+        let charges = dial.charges.iter().map(|charge| Charge { cost: 0, ..*charge }).collect();
+        let call =
+            Call { lane: Lane::Cancel, charges, deadline: self.now() + Duration::from_secs(1), ..dial };
         if let Ok(mut grant) = self.acquire(&call).await {
             grant.sending();
             let _ = self.pipeline.settle(grant, refusal, "a subscription", &[]);

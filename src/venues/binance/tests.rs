@@ -201,14 +201,14 @@ fn a_throttle_says_who_waits_and_for_how_long() {
     );
     assert_eq!(
         throttle(429, &message(-1003, "6000 request weight per 1 MINUTE. Please")),
-        (Reach::Ip, Some(58), false)
+        (Reach::Unit("weight"), Some(58), false)
     );
     assert_eq!(
         throttle(429, &message(-1015, "100 orders per 10 SECOND.")),
         (Reach::Unit("orders"), Some(8), false)
     );
-    assert_eq!(throttle(429, "slow down"), (Reach::Ip, None, false));
-    assert_eq!(throttle(403, "<html>"), (Reach::Ip, Some(300), true));
+    assert_eq!(throttle(429, "slow down"), (Reach::Unit("weight"), None, false));
+    assert_eq!(throttle(403, "<html>"), (Reach::Route, None, false));
 }
 
 #[test]

@@ -91,3 +91,18 @@ fn a_ban_that_is_told_over_the_private_socket_stops_the_calls_too() {
         other => panic!("{other:?}"),
     }
 }
+
+#[test]
+fn a_throttle_that_is_told_over_the_private_socket_pauses_the_addresss_weight() {
+    let rig = Rig::new(distant());
+    let (running, client) = ready(&rig, Venue::Binance, "");
+    let (watcher, _events) = running.client("watcher");
+    watcher.subscribe("binance", moorline::Channel::Orders, [""; 0]);
+    let throttle = r#"{"id":1,"status":429,"error":{"code":-1003,"msg":"The limit is 6000 per 1 DAY."}}"#;
+    eventually("the socket is open", || {
+        rig.sim.push_frame(Venue::Binance, Sockets::Private, Frame::Text(throttle.into())) > 0
+    });
+    eventually("the throttle is known", || !rig.logs.lines("throttle").is_empty());
+    let public = client.request("binance", candles().deadline(ms(100))).wait();
+    assert!(matches!(public, Err(CallError::NotSent(NotSent::Deadline { .. }))), "{public:?}");
+}

@@ -5,6 +5,7 @@ use super::trader::*;
 on_both_venues!(
     cancel_all_closes_an_order_that_the_lists_do_not_show_yet,
     cancel_all_leaves_the_orders_that_its_caller_places_next,
+    cancel_all_closes_an_order_that_its_caller_has_released,
     a_cancel_command_tries_until_its_wait_ends_and_says_why,
     a_cancel_command_says_that_it_waits_for_a_ban,
 );
@@ -98,4 +99,15 @@ fn binances_reason_for_refusing_a_cancel_is_shown() {
         let said = process.stderr();
         assert!(code == 1 && said.lines().last().unwrap().contains("Market is closed."), "{said}");
     }
+}
+
+fn cancel_all_closes_an_order_that_its_caller_has_released(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.trader("");
+    trader.outcome(market.resting(), Open);
+    trader.release_orders();
+    // This leaves only the lists to find it.
+    let bulk = market.pick("/api/v3/openOrders", "/v1/orders/open");
+    market.sim.script(venue, "DELETE", bulk, 100, RestFault::reply(503, &[], ""));
+    assert_eq!((trader.cancel_all(market.name(), None).wait().unwrap(), market.open()), (1, 0));
 }

@@ -118,7 +118,11 @@ impl Limiter {
             claim_by: Time::NEVER,
         };
         for (ticket, call) in self.queue.heads() {
-            match self.decide(call, &mut round, now) {
+            let decision = match call.lane {
+                Lane::Cancel => self.decide_cancel(call, &mut round, now),
+                _ => self.decide(call, &mut round, now),
+            };
+            match decision {
                 Decision::Grant => return Some((ticket, Ok(()))),
                 Decision::Refuse(reason) => return Some((ticket, Err(reason))),
                 Decision::Wait => {}
@@ -143,6 +147,18 @@ impl Limiter {
         }
         self.wake_at = round.wake_at;
         None
+    }
+
+    /// A cancel does not wait behind a dearer call of its lane, such as a list of open orders.
+    fn decide_cancel(&self, call: &Call, round: &mut Round, now: Time) -> Decision {
+        let earlier: Vec<_> = call.charges.iter().map(|charge| round.reserved[charge.meter].take()).collect();
+        let decision = self.decide(call, round, now);
+        // The cheapest call keeps the place in the line of processes.
+        for (charge, earlier) in call.charges.iter().zip(earlier) {
+            let reserved = &mut round.reserved[charge.meter];
+            *reserved = [*reserved, earlier].into_iter().flatten().min();
+        }
+        decision
     }
 
     fn decide(&self, call: &Call, round: &mut Round, now: Time) -> Decision {

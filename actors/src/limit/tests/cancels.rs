@@ -189,3 +189,15 @@ fn when_a_stated_ban_ends_cancels_wait_for_no_probe() {
     assert!(times.len() == 5 && times[4] - times[0] < ms(3), "{times:?}");
     assert_eq!(world.refusals(), 1);
 }
+
+#[test]
+fn a_list_that_does_not_fit_holds_back_no_cancel_in_any_process() {
+    let mut world = World::new(7, vec![Window::rolling("calls", 1000, secs(60), Model::Sliding)], 0.9, 2);
+    world.add(Load { lane: Lane::Order, ..Load::steady("a", secs(9999), &[("calls", 850)]) });
+    world.run(secs(1));
+    world.add(Load { costs: vec![("calls", 200)], ..cancels(0, 1) });
+    world.run(secs(1));
+    let loads = [0, 1].map(|process| world.add(cancels(process, 40)));
+    world.run(secs(1));
+    assert_eq!(loads.map(|load| world.admitted(load, START)), [40, 40]);
+}
