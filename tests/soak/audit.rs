@@ -126,8 +126,8 @@ impl<'a> Audit<'a> {
         }
         for seen in std::mem::take(&mut self.bots) {
             let is_true = match &seen {
-                Seen::Read(venue) => {
-                    self.count(*venue, "bot's read");
+                Seen::Read(venue, _, worked) => {
+                    self.count(*venue, if *worked { "bot's read" } else { "bot's failed read" });
                     true
                 }
                 Seen::Trades(venue, ids) => {

@@ -10,17 +10,25 @@ use serde_json::{Value, json};
 
 use crate::bot::Bot;
 use crate::fleet::Fleet;
+use crate::held_up::{Millis, now};
 use crate::reads::{crowded_venue, read};
 use crate::support::{ms, secs, symbol};
 
 /// What a bot has seen.
 #[derive(Debug)]
 pub enum Seen {
-    Read(Venue),
+    /// When a read ended, and whether it worked.
+    Read(Venue, Millis, bool),
     /// The trades of one socket, by their ids.
     Trades(Venue, Vec<u64>),
     /// An order's client id, and whether the answer said that it was placed. `None` if that is unknown.
     Order(Venue, String, Option<bool>),
+}
+
+impl Seen {
+    pub fn as_read(&self) -> Option<(Venue, Millis, bool)> {
+        if let Seen::Read(venue, at, worked) = *self { Some((venue, at, worked)) } else { None }
+    }
 }
 
 pub struct Bots {
@@ -87,7 +95,7 @@ fn read_once(bot: &Bot, venue: Venue, n: u32) -> Option<Seen> {
         }
         _ => bot.get(&target),
     };
-    (answer.status == 200).then_some(Seen::Read(venue))
+    Some(Seen::Read(venue, now(), answer.status == 200))
 }
 
 /// The order crosses, so that Binance would take its id a second time.

@@ -1,7 +1,7 @@
 //! The two trading processes, and the Redis between them.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use moorline::sim::{ACCOUNT_NUMBER, HTS_ID, Venue};
 
@@ -39,7 +39,16 @@ impl<'a> Fleet<'a> {
         fleet
     }
 
-    fn state_dir(&self, role: Role) -> PathBuf {
+    pub fn folder(&self) -> &Path {
+        self.rig.folder()
+    }
+
+    /// Runs a `moorline` command with a role's settings.
+    pub fn command(&self, role: Role, arguments: &str) -> Process {
+        self.rig.command(&format!("{arguments} -c {}", role.settings_file()))
+    }
+
+    pub fn state_dir(&self, role: Role) -> PathBuf {
         self.rig.folder().join(if self.plan.redis { format!("state-{role:?}") } else { "state".into() })
     }
 

@@ -12,6 +12,8 @@ mod bots;
 mod fleet;
 mod gauges;
 mod heap;
+mod held_up;
+mod own_side;
 mod reads;
 #[path = "../it/hosts/redis.rs"]
 mod redis;
@@ -31,11 +33,13 @@ use std::time::{Duration, Instant};
 use moorline::sim::Sim;
 
 use crate::audit::Audit;
-use crate::bots::Bots;
+use crate::bots::{Bots, Seen};
 use crate::fleet::Fleet;
+use crate::held_up::HeldUp;
 use crate::referee::Referee;
 use crate::storm::Storm;
 use crate::support::{Rig, ms, secs};
+use crate::worker::Role;
 
 /// How long everything gets to come right once the storm is over. A broker's token can take two minutes of it.
 const RECOVERY: Duration = secs(180);
@@ -94,18 +98,25 @@ fn soak() {
         referee.watch(&rig.sim);
         std::thread::sleep(TICK);
     }
-    let mut faults = storm.end(&mut fleet);
+    let (mut faults, mut hindrances) = storm.end(&mut fleet);
     fleet.wind_down();
     while !fleet.has_recovered() && began.elapsed() < plan.length + RECOVERY {
         referee.watch(&rig.sim);
         std::thread::sleep(TICK);
     }
-    let mut audit = Audit::new(&rig.sim, bots.stop());
+    let seen = bots.stop();
+    let bots_reads: Vec<_> = seen.iter().filter_map(Seen::as_read).collect();
+    let mut audit = Audit::new(&rig.sim, seen);
     referee.watch(&rig.sim);
     let outputs = fleet.stop(&mut faults);
 
     outputs.iter().for_each(|output| audit.read(output));
     faults.extend(audit.finish());
+    hindrances.extend(referee.pauses());
+    let mut held_up = HeldUp::new(&rig.sim, hindrances);
+    held_up.read(Role::Lasting, &outputs[0], &bots_reads);
+    outputs[1..].iter().for_each(|output| held_up.read(Role::Mortal, output, &[]));
+    faults.extend(held_up.finish());
     faults.extend(referee.finish(&rig.sim));
     faults.extend(gauges::judge(&outputs[0]));
     faults.iter().take(100).for_each(|fault| println!("FAULT {fault}"));

@@ -1,10 +1,12 @@
 //! Watches the simulator's score, and excuses only the refusals that the storm has forced.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use moorline::sim::{Score, Sim, Venue};
 
+use crate::held_up::{Hindrance, Millis, now};
 use crate::support::secs;
 use crate::{Faults, note};
 
@@ -24,11 +26,26 @@ pub struct Referee {
     /// Exchanges whose forced pause has yet to meet a request, and when one last did.
     unmet: HashSet<Venue>,
     last_met: Option<Instant>,
+    /// When each pause may have held calls back.
+    pauses: Vec<(Hindrance, Range<Millis>)>,
     faults: Faults,
 }
 
 impl Referee {
+    pub fn pauses(&self) -> Vec<(Hindrance, Range<Millis>)> {
+        self.pauses.clone()
+    }
+
+    fn note_pause(&mut self, venue: Venue, length: Duration) {
+        // The venue states whole seconds.
+        let end = now() + (length + GRACE).as_millis() as Millis;
+        self.pauses.push((Hindrance::Venue(venue), now() - GRACE.as_millis() as Millis..end));
+    }
+
     pub fn excuse(&mut self, venue: Venue, excuse: Excuse) {
+        if let Excuse::Until(end) = excuse {
+            self.note_pause(venue, end - Instant::now());
+        }
         self.excuses.insert(venue, excuse);
         self.unmet.extend(Some(venue).filter(|venue| !Venue::BROKERS.contains(venue)));
     }
@@ -66,8 +83,9 @@ impl Referee {
                 self.last_met = Some(Instant::now());
             }
             match self.excuses.get(&venue) {
-                Some(Excuse::Armed(pause)) if refused => {
-                    self.excuses.insert(venue, Excuse::Until(Instant::now() + *pause + GRACE));
+                Some(&Excuse::Armed(pause)) if refused => {
+                    self.note_pause(venue, pause + GRACE);
+                    self.excuses.insert(venue, Excuse::Until(Instant::now() + pause + GRACE));
                 }
                 Some(Excuse::Until(end)) if *end < Instant::now() => _ = self.excuses.remove(&venue),
                 _ => {}

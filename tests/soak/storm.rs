@@ -1,6 +1,7 @@
 //! The faults, dealt from a shuffled deck so that even a short run has every kind.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use moorline::Decimal;
@@ -10,6 +11,8 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::fleet::Fleet;
+use crate::held_up::{Hindrance, Millis, now};
+use crate::own_side::{OWN_FAULTS, OwnFault, OwnSide};
 use crate::referee::{Excuse, GRACE, Referee};
 use crate::story::unsettle_orders;
 use crate::strategies::market;
@@ -17,7 +20,11 @@ use crate::support::{ms, secs};
 use crate::worker::Role;
 use crate::{Faults, Plan, note};
 
-const BETWEEN_GUSTS: Duration = ms(1500);
+const BETWEEN_GUSTS: Duration = ms(1200);
+/// Long enough for a problem to be overdue.
+const OUTAGE: Duration = secs(16);
+/// The longest that a broker and Moorline together take to replace a dead token.
+const NEW_TOKEN_WITHIN: Duration = secs(130);
 /// After each token death but the first, Moorline waits before it asks again: a minute, and then twice as long.
 const TOKEN_DEATHS: u32 = 2;
 /// On average. For 80 s after each, the processes keep to shares so small that little else is tested.
@@ -35,6 +42,7 @@ enum Gust {
     RedisFreeze,
     /// Empty, and the next time from a snapshot.
     RedisRestart,
+    Own(OwnFault),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,6 +55,8 @@ enum Trouble {
     Garbage,
     Stalls,
     ServerErrors,
+    /// Every call gets a 503.
+    Outage,
     Throttle,
     Ban,
     TokenDeath,
@@ -64,6 +74,10 @@ pub struct Storm<'a> {
     /// From then on the processes and Redis have all been running and connected for a moment.
     steady_from: Instant,
     began: Instant,
+    /// From then on the mortal process has opened its state.
+    mortal_up_from: Instant,
+    own_side: OwnSide,
+    hindrances: Vec<(Hindrance, Range<Millis>)>,
     faults: Faults,
 }
 
@@ -96,6 +110,9 @@ impl<'a> Storm<'a> {
             next: now + secs(3),
             steady_from: now,
             began: now,
+            mortal_up_from: now,
+            own_side: OwnSide::default(),
+            hindrances: Vec::new(),
             faults: Vec::new(),
         }
     }
@@ -109,6 +126,8 @@ impl<'a> Storm<'a> {
             Gust::Kill,
             Gust::Terminate,
         ];
+        deck.extend(OWN_FAULTS.map(Gust::Own));
+        deck.push(Gust::At(Venue::Upbit, Outage));
         if self.plan.redis {
             deck.extend([Gust::RedisFreeze, Gust::RedisRestart]);
         }
@@ -140,6 +159,7 @@ impl<'a> Storm<'a> {
     pub fn blow(&mut self, fleet: &mut Fleet, referee: &mut Referee) {
         let now = Instant::now();
         self.end_gusts(fleet, |end| end <= now);
+        self.own_side.keep_up(fleet);
         if now < self.next {
             return;
         }
@@ -161,20 +181,44 @@ impl<'a> Storm<'a> {
         let target = |gust| match gust {
             Gust::Kill | Gust::Terminate => Gust::Freeze(Role::Mortal),
             Gust::RedisRestart => Gust::RedisFreeze,
+            Gust::Own(_) => Gust::Own(OwnFault::Halt),
+            // The end of one would clear the other's script.
+            Gust::At(Venue::Upbit, Trouble::Stalls | Trouble::ServerErrors) => {
+                Gust::At(Venue::Upbit, Trouble::Outage)
+            }
             gust => gust,
         };
         let is_ready = match gust {
             Gust::At(venue, Trouble::Throttle | Trouble::Ban) => {
                 !referee.is_excused(venue) && (Venue::BROKERS.contains(&venue) || now >= self.steady_from)
             }
-            Gust::At(..) => true,
+            Gust::At(..)
+            | Gust::Own(OwnFault::FullQueue | OwnFault::PausesElsewhere | OwnFault::LockedJournal) => true,
             _ => referee.has_news_spread(),
         };
+        // No process starts on a locked database, and `resume` needs Redis.
+        let clashes = |one, other| {
+            matches!(
+                (one, other),
+                (Gust::Own(OwnFault::LockedLimits | OwnFault::LockedJournal), Gust::Kill | Gust::Terminate)
+                    | (Gust::Own(OwnFault::Halt), Gust::RedisFreeze | Gust::RedisRestart)
+            )
+        };
+        if self.lasting.iter().any(|(other, _)| clashes(gust, *other) || clashes(*other, gust))
+            || (clashes(gust, Gust::Kill) && now < self.mortal_up_from)
+        {
+            return false;
+        }
         is_ready && !self.lasting.iter().any(|(other, _)| target(*other) == target(gust))
     }
 
     fn play(&mut self, gust: Gust, fleet: &mut Fleet, referee: &mut Referee) {
-        let length = ms(self.rng.random_range(1000..8000));
+        let length = match gust {
+            Gust::At(_, Trouble::Outage) => OUTAGE,
+            Gust::Own(_) => ms(self.rng.random_range(3000..6000)),
+            _ => ms(self.rng.random_range(1000..8000)),
+        };
+        self.note_hindrance(gust, length);
         note(format_args!("{gust:?} {length:?}"));
         let end = Instant::now() + length;
         match gust {
@@ -188,11 +232,33 @@ impl<'a> Storm<'a> {
             Gust::Terminate => fleet.worker(Role::Mortal).signal("TERM"),
             Gust::RedisFreeze => fleet.redis().server.signal("STOP"),
             Gust::RedisRestart => fleet.redis().server.kill(),
+            Gust::Own(fault) => self.own_side.begin(fault, self.sim, fleet),
         }
-        if !matches!(gust, Gust::At(..)) {
+        if matches!(gust, Gust::Kill | Gust::Terminate) {
+            self.mortal_up_from = end + secs(2);
+        }
+        if !matches!(
+            gust,
+            Gust::At(..)
+                | Gust::Own(OwnFault::FullQueue | OwnFault::PausesElsewhere | OwnFault::LockedJournal)
+        ) {
             self.steady_from = self.steady_from.max(end + secs(2));
         }
         self.lasting.push((gust, end));
+    }
+
+    fn note_hindrance(&mut self, gust: Gust, length: Duration) {
+        let (hindrance, length) = match gust {
+            Gust::Freeze(role) => (Hindrance::Process(role), length),
+            Gust::Kill | Gust::Terminate => (Hindrance::Process(Role::Mortal), length),
+            Gust::At(venue, Trouble::TokenDeath) => (Hindrance::Venue(venue), NEW_TOKEN_WITHIN),
+            // A broker's cancel may need a list, whose call lasts until its timeout.
+            Gust::At(venue, Trouble::Stalls | Trouble::ServerErrors) if Venue::BROKERS.contains(&venue) => {
+                (Hindrance::Venue(venue), length + secs(3))
+            }
+            _ => return,
+        };
+        self.hindrances.push((hindrance, now()..now() + (length + GRACE).as_millis() as Millis));
     }
 
     fn trouble(&mut self, venue: Venue, trouble: Trouble, length: Duration, referee: &mut Referee) {
@@ -218,6 +284,9 @@ impl<'a> Storm<'a> {
                 let page =
                     RestFault::reply(502, &[("content-type", "text/html")], "<html>Bad Gateway</html>");
                 sim.script(venue, "*", "*", self.rng.random_range(3..15), page);
+            }
+            Trouble::Outage => {
+                sim.script(venue, "*", "*", u32::MAX, RestFault::reply(503, &[], "Unavailable"))
             }
             Trouble::Throttle | Trouble::Ban => {
                 let length = length + 2 * GRACE;
@@ -247,7 +316,10 @@ impl<'a> Storm<'a> {
         for (gust, _) in self.lasting.extract_if(.., |(_, end)| is_due(*end)) {
             match gust {
                 Gust::At(venue, Trouble::RefusedDials) => self.sim.refuse_handshakes(venue, false),
-                Gust::At(venue, Trouble::Stalls | Trouble::ServerErrors) => self.sim.clear_scripts(venue),
+                Gust::At(venue, Trouble::Stalls | Trouble::ServerErrors | Trouble::Outage) => {
+                    self.sim.clear_scripts(venue)
+                }
+                Gust::Own(fault) => self.own_side.end(fault, fleet),
                 Gust::At(..) => {}
                 Gust::Freeze(role) => fleet.worker(role).signal("CONT"),
                 Gust::Kill => fleet.launch(Role::Mortal),
@@ -262,8 +334,8 @@ impl<'a> Storm<'a> {
         }
     }
 
-    /// Ends every fault.
-    pub fn end(mut self, fleet: &mut Fleet) -> Faults {
+    /// Ends every fault. Returns the promises that were broken, and when a cancel may rightly have waited.
+    pub fn end(mut self, fleet: &mut Fleet) -> (Faults, Vec<(Hindrance, Range<Millis>)>) {
         self.end_gusts(fleet, |_| true);
         for venue in Venue::EVERY {
             self.sim.set_order_faults(venue, &[]);
@@ -272,6 +344,6 @@ impl<'a> Storm<'a> {
         note(format_args!("the storm is over after {} gusts", self.played.values().sum::<u32>()));
         let missed = self.full_deck().into_iter().filter(|gust| !self.played.contains_key(gust));
         let missed: Vec<_> = missed.map(|gust| format!("the run never had {gust:?}")).collect();
-        [self.faults, missed].concat()
+        ([self.faults, missed].concat(), self.hindrances)
     }
 }

@@ -14,9 +14,10 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
+use crate::held_up::now;
 use crate::reads::{crowded_venue, read};
 use crate::support::{ms, secs};
-use crate::worker::{CALM, Orders, Role};
+use crate::worker::{CALM, FLOOD, Orders, Role};
 
 const CHANNELS: [Channel; 5] =
     [Channel::Trades, Channel::Quotes, Channel::Book, Channel::Ticker, Channel::Candles(Interval::MINUTE)];
@@ -56,6 +57,9 @@ pub struct Trader {
     rng: StdRng,
     /// When each is to be cancelled, unless it has been.
     unfinished: HashMap<OrderId, Option<Instant>>,
+    /// The venue's id of each order that was last told as open.
+    open: HashMap<OrderId, String>,
+    is_reading: bool,
     feeds: HashMap<Channel, FeedState>,
     /// The order that shows, after the storm, that it can still trade.
     last_order: Option<OrderId>,
@@ -79,6 +83,8 @@ impl Trader {
             board,
             rng,
             unfinished: HashMap::new(),
+            open: HashMap::new(),
+            is_reading: false,
             feeds: HashMap::new(),
             last_order: None,
             has_traded_in_calm: false,
@@ -130,7 +136,25 @@ impl Strategy for Trader {
         for (id, due) in &mut self.unfinished {
             if due.take_if(|due| *due <= Instant::now()).is_some() {
                 cx.cancel(id);
+                // It may have ended since it was last told, and then needs no cancel.
+                let (name, venue_id, asked) = (self.venue.name(), self.open.get(id).cloned(), now());
+                cx.then(cx.order(name, id), move |_: &mut Trader, order, _| {
+                    let is_open = order
+                        .ok()
+                        .flatten()
+                        .is_some_and(|order| order.state == OrderState::Open && order.filled_size.is_zero());
+                    if let Some(venue_id) = venue_id.filter(|_| is_open) {
+                        println!("@cancel {name} {venue_id} {asked}");
+                    }
+                });
             }
+        }
+        if !std::mem::replace(&mut self.is_reading, true) {
+            let reply = cx.request(self.venue.name(), read(self.venue, 0).deadline(secs(3)));
+            cx.then(reply, |this: &mut Trader, reply, _| {
+                println!("@read {} {} {}", this.venue.name(), reply.is_ok(), now());
+                this.is_reading = false;
+            });
         }
         if calm {
             if self.unfinished.is_empty() && !self.has_traded_in_calm {
@@ -154,6 +178,10 @@ impl Strategy for Trader {
             "@order {venue} {symbol} {id} {size} {state} {filled_size} {:.3} {error:?}",
             Timestamp::now()
         );
+        match order.venue_id.clone().filter(|_| *state == OrderState::Open) {
+            Some(venue_id) => self.open.insert(id.clone(), venue_id),
+            None => self.open.remove(id),
+        };
         if state.is_final() {
             self.unfinished.remove(id);
             self.has_traded_in_calm |= self.last_order.as_ref() == Some(id) && *state == OrderState::Filled;
@@ -221,6 +249,13 @@ impl Strategy for Reader {
     }
 
     fn on_timer(&mut self, _: Timer, cx: &mut Context) {
+        if self.role == Role::Mortal && std::fs::remove_file(FLOOD).is_ok() {
+            // These share a limit with Upbit's cancels.
+            for n in 0..20_100 {
+                let reply = cx.request("upbit", Request::get("/v1/accounts").param("n", n).deadline(secs(3)));
+                cx.spawn(async { drop(reply.await) });
+            }
+        }
         let venue = crowded_venue();
         while self.waiting < 3 && !Path::new(CALM).exists() {
             (self.waiting, self.asked) = (self.waiting + 1, self.asked + 1);

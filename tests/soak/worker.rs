@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use moorline::sim::Venue;
+use moorline::status::Trouble;
 use moorline::{Running, Runtime};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -23,6 +24,8 @@ use crate::support::secs;
 const VARIABLE: &str = "MOORLINE_SOAK_WORKER";
 /// Once this file exists, the storm is over.
 pub const CALM: &str = "calm";
+/// The mortal process takes this file away, and floods its queue with reads.
+pub const FLOOD: &str = "flood";
 /// A strategy that keeps crashing within a minute is given up, which is not what is tested here.
 const BETWEEN_STRATEGY_PANICS: Duration = secs(90);
 
@@ -85,6 +88,7 @@ impl Orders {
             let mut terminated = signal(SignalKind::terminate()).unwrap();
             println!("@started");
             while tokio::time::timeout(secs(1), terminated.recv()).await.is_err() {
+                duty.print_problems();
                 if Path::new(CALM).exists() {
                     duty.wind_down();
                 } else {
@@ -105,6 +109,26 @@ struct Duty {
 }
 
 impl Duty {
+    /// Names each venue that has a problem which would explain failing calls.
+    fn print_problems(&self) {
+        use Trouble::*;
+        let explains = [
+            Unreachable,
+            QuotaRefused,
+            Ban,
+            Throttle,
+            Blocked,
+            CredentialRefused,
+            StoreDown,
+            RetriesExhausted,
+        ];
+        for problem in
+            self.running.status().problems.iter().filter(|problem| explains.contains(&problem.kind))
+        {
+            println!("@shown {} {}", problem.subject.split('/').next().unwrap(), crate::held_up::now());
+        }
+    }
+
     fn perhaps_panic(&mut self) {
         for (actor, crashes) in self.running.status().crashes {
             if crashes.failed || !crashes.last_cause.contains("fault drill") {
