@@ -57,7 +57,7 @@ pub struct Trader {
     rng: StdRng,
     /// When each is to be cancelled, unless it has been.
     unfinished: HashMap<OrderId, Option<Instant>>,
-    /// The venue's id of each order that was last told as open.
+    /// The venue's id of each order that was last told as open, and that a cancel must therefore be sent for.
     open: HashMap<OrderId, String>,
     is_reading: bool,
     feeds: HashMap<Channel, FeedState>,
@@ -149,7 +149,7 @@ impl Strategy for Trader {
                 });
             }
         }
-        if !std::mem::replace(&mut self.is_reading, true) {
+        if !calm && !std::mem::replace(&mut self.is_reading, true) {
             let reply = cx.request(self.venue.name(), read(self.venue, 0).deadline(secs(3)));
             cx.then(reply, |this: &mut Trader, reply, _| {
                 println!("@read {} {} {}", this.venue.name(), reply.is_ok(), now());
@@ -178,7 +178,12 @@ impl Strategy for Trader {
             "@order {venue} {symbol} {id} {size} {state} {filled_size} {:.3} {error:?}",
             Timestamp::now()
         );
-        match order.venue_id.clone().filter(|_| *state == OrderState::Open) {
+        // A broker's list may show that an order near the market has filled, and then no cancel is sent.
+        let is_near = order
+            .price
+            .is_some_and(|price| (price - Decimal::from(self.price)).abs() < Decimal::from(self.price / 20));
+        match order.venue_id.clone().filter(|_| *state == OrderState::Open && !(is_near && self.is_broker()))
+        {
             Some(venue_id) => self.open.insert(id.clone(), venue_id),
             None => self.open.remove(id),
         };

@@ -29,7 +29,7 @@ use crate::venue::{BulkCancel, Leftover, Search};
 
 /// How far a list of open orders may trail the venue's engine.
 const LISTS_TRAIL: Duration = Duration::from_secs(3);
-/// A refusal is believed only after this many tries, since queries can trail.
+/// A refusal is believed only after this many tries.
 const REFUSALS_DOUBTED: u32 = 3;
 /// A bulk cancel may have a small limit of its own, and single cancels must not wait behind that.
 const BULK_WAIT: Duration = Duration::from_millis(100);
@@ -325,7 +325,7 @@ impl Desk {
         let rest = self.rest_for_cancels();
         let search = Search::by_venue_id(symbol, id.clone());
         let is_closed = |report: &&Report| report.state.is_final();
-        let (mut tries, mut answers) = (0_u32, 0_u32);
+        let (mut tries, mut answers, mut first_answer) = (0_u32, 0_u32, None);
         loop {
             let cancelled = self.market.cancel(&rest, symbol, &id).await;
             self.note_cancel(&id, cancelled.as_ref().err());
@@ -334,7 +334,9 @@ impl Desk {
             }
             // Not every venue says in which words it refuses to cancel an order that has just closed.
             if matches!(cancelled, Ok(_) | Err(CallError::Rejected(_) | CallError::BadReply(_))) {
-                answers = answers.saturating_add(1);
+                // Until queries have caught up, a refusal may be the echo of our own first cancel.
+                let may_trail = rest.now() < *first_answer.get_or_insert(rest.now()) + LISTS_TRAIL;
+                answers = answers.saturating_add(1).min(if may_trail { REFUSALS_DOUBTED } else { u32::MAX });
                 let found = self.market.look_up(&rest, &search).await;
                 if let Some(report) = found.iter().flatten().find(is_closed) {
                     self.note_cancel(&id, None);

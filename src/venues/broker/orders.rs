@@ -157,6 +157,11 @@ impl<D: Dialect> Trading for Broker<D> {
             match self.send_cancel(rest, &row).await {
                 // The codes for "not open" are not all known, and a part may have traded since. The list tells.
                 Err(CallError::Rejected(_)) => {}
+                Err(error) => {
+                    // The next try must not have to wait for a list.
+                    self.remember(&row);
+                    return Err(error);
+                }
                 answer => return answer,
             }
         }

@@ -150,3 +150,24 @@ fn the_example_of_a_venue_of_ones_own_streams_and_falls_back() {
     rig.sim.reset_sockets(Venue::Binance, Sockets::All);
     crate::support::eventually("a polled quote", || process.stdout().contains("rest"));
 }
+
+#[test]
+fn a_ban_at_the_streams_own_host_name_stops_its_dials_and_no_call() {
+    let (rig, streams) = (Rig::new(quiet()), quiet().start().unwrap());
+    let stream = format!("ws://localhost:{}/stream", streams.address().port());
+    let profile = PROFILE
+        .replace("wss://venue.invalid/stream", &stream)
+        .replace("https://venue.invalid", &rig.sim.url());
+    std::fs::write(rig.folder().join("mine.toml"), profile).unwrap();
+    let loopback = |_: &str, port| Ok(vec![([127, 0, 0, 1], port).into()]);
+    let runtime = rig.runtime("[venues.mine]\nkind = \"custom\"\nprofile = \"mine.toml\"").resolver(loopback);
+    let running = runtime.start().unwrap();
+    let (client, _events) = running.client("test");
+
+    streams.force_ban(Venue::Binance, secs(600));
+    client.subscribe("mine", Channel::Raw, ["btcusdt@aggTrade"]);
+    crate::support::eventually("the ban is known", || !rig.logs.lines("ban").is_empty());
+    client.request("mine", super::read(Venue::Binance, 1)).wait().unwrap();
+    std::thread::sleep(secs(2));
+    assert_eq!(streams.dial_times(Venue::Binance).len(), 1);
+}

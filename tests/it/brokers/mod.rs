@@ -27,6 +27,7 @@ macro_rules! at_each_broker {
 
 mod balances;
 mod calls;
+mod cancels;
 mod caps;
 mod charts;
 mod conformance;
