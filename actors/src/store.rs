@@ -82,7 +82,8 @@ pub trait Store: Send {
         false
     }
 
-    /// Replaces the record under `key`. A `durable` change must outlast a power cut.
+    /// Replaces the record under `key`. A `durable` change must outlast a power cut. An empty text
+    /// makes no record where there is none.
     fn update(&mut self, key: &str, durable: bool, change: Change<'_>) -> Result<(), StoreError>;
 }
 
@@ -202,7 +203,9 @@ impl Worker<dyn Store> {
             store.update(&key, true, &mut |transaction| {
                 let mut record: R = transaction.read()?;
                 answer = Some(edit(&mut record, &transaction));
-                transaction.text(&record)
+                let text = transaction.text(&record)?;
+                let is_blank = transaction.record.is_none() && text == transaction.text(&R::default())?;
+                Ok(if is_blank { String::new() } else { text })
             })?;
             answer.ok_or_else(|| StoreError("the store did not apply a change".into()))
         })

@@ -129,6 +129,9 @@ impl SqliteStore {
             Ok(changed) => changed,
             Err(problem) => return Ok(Err(problem)),
         };
+        if record.is_none() && changed.is_empty() {
+            return Ok(Ok(()));
+        }
         transaction
             .prepare_cached("INSERT INTO records VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2")?
             .execute((key, changed))?;

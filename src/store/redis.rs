@@ -183,6 +183,9 @@ impl RedisStore {
             Ok(body) => body,
             Err(problem) => return Ok(Some(Err(problem))),
         };
+        if read.body.is_none() && body.is_empty() && key != TRIAL_RECORD {
+            return Ok(Some(Ok(body)));
+        }
         let dead: Vec<_> = read.beats.keys().filter(|process| !heard(process)).collect();
         if !link.write(read, &body, &dead, self.writer(waiting_since))? {
             return Ok(None);
@@ -256,6 +259,9 @@ impl Store for RedisStore {
         let (first, now) = (!self.known.contains_key(key), self.clock().now());
         let link = if durable && !self.links.contains_key(key) { COMMON_LINK } else { key };
         let swapped = self.swap(key, link, change).map_err(StoreError::from);
+        if swapped.as_ref().is_ok_and(String::is_empty) {
+            return Ok(());
+        }
         let known = self.known.entry(key.to_owned()).or_default();
         match swapped {
             Ok(body) if durable || now >= known.copied + COPY_EVERY => {

@@ -29,7 +29,7 @@ impl Store for MemoryStore {
         let (record, viewpoint) = (self.0.as_deref(), Default::default());
         let changed =
             change(Transaction { record, now: Time(0), process: "", is_alive: &|_| true, viewpoint });
-        self.0 = Some(changed.map_err(StoreError)?);
+        self.0 = Some(changed.map_err(StoreError)?).filter(|text| !text.is_empty());
         Ok(())
     }
 }

@@ -14,10 +14,11 @@ use std::time::Duration;
 use awc::http::Method;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared};
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use self::record::{Advice, Kept, Moment, Problem, Record};
-use self::seal::Seal;
+use self::seal::{Seal, Sealed};
 use crate::credential::Grant;
 use crate::error::{CallError, NotSent};
 use crate::limit::{Call, Lane};
@@ -42,6 +43,9 @@ type Round = Shared<LocalBoxFuture<'static, Result<Advice, StoreError>>>;
 struct Keeper {
     record: String,
     seal: Arc<Seal>,
+    /// The record of a key that is not in the settings, until it has had a token. In the store, each wrong
+    /// secret that a bot has ever shown would stay for good.
+    unproven: Option<Arc<Mutex<Record>>>,
     kept: RefCell<Option<Kept>>,
     /// The visit to the store, and perhaps to the venue, that everyone who lacks the token awaits.
     round: RefCell<Option<Round>>,
@@ -67,8 +71,19 @@ impl Keeper {
         F: Fn(&mut Record, &Transaction<'_>, Moment) -> T + Send + 'static,
     {
         let (venue, seal) = (pipeline.ledger.venue_time(), self.seal.clone());
-        pipeline.store.edit(self.record.clone(), move |stored, transaction| {
-            seal.change(stored, |record| change(record, transaction, Moment { time: transaction.now, venue }))
+        let unproven = self.unproven.clone();
+        pipeline.store.edit(self.record.clone(), move |stored: &mut Sealed, transaction| {
+            let change =
+                |record: &mut Record| change(record, transaction, Moment { time: transaction.now, venue });
+            let Some(unproven) = unproven.as_ref().filter(|_| stored.is_empty()) else {
+                return seal.change(stored, change);
+            };
+            let mut unproven = unproven.lock();
+            let answer = change(&mut unproven);
+            if unproven.has_token() {
+                seal.change(stored, |record| record.clone_from(&unproven));
+            }
+            answer
         })
     }
 }
@@ -115,6 +130,7 @@ impl Rest {
             Rc::new(Keeper {
                 record: record.clone(),
                 seal,
+                unproven: self.listed_key().is_none().then(Arc::default),
                 kept: RefCell::default(),
                 round: RefCell::default(),
             })

@@ -74,7 +74,7 @@ pub(crate) struct Moment {
     pub venue: Timestamp,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Record {
     token: Option<Kept>,
@@ -88,6 +88,10 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
     /// What `process` should do for a token. A turn to issue lasts for `turn`.
     pub fn advise(
         &mut self,

@@ -16,6 +16,12 @@ pub(super) struct Sealed {
     sealed: String,
 }
 
+impl Sealed {
+    pub fn is_empty(&self) -> bool {
+        self.sealed.is_empty()
+    }
+}
+
 pub(super) struct Seal(LessSafeKey);
 
 impl Seal {

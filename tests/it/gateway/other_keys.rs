@@ -262,3 +262,26 @@ fn unlisted_keys_sockets_leave_room_for_a_listed_keys() {
     assert!(account(&bot, Binance).is_some());
     assert_eq!(open.len(), 256);
 }
+
+#[test]
+fn a_wrong_secret_is_asked_about_once_and_leaves_nothing_in_the_store() {
+    let rig = quiet();
+    let limits = "limits.token = { max = 1000, per = '1s' }";
+    let (running, bot) = serve(&rig, Ls, limits);
+    let right = token(&stranger(&rig, Ls, &bot), Ls).unwrap();
+    let shared = token(&bot, Ls).unwrap();
+    rig.sim.clear_score(Ls);
+    for number in (0..10).flat_map(|number| [number; 2]) {
+        assert!(token(&bot.with_key("other-key", &format!("typo-{number}")), Ls).is_none());
+    }
+    assert_eq!(arrived(&rig, Ls, "/oauth2/token").len(), 10);
+    running.stop();
+    let database = rusqlite::Connection::open(rig.folder().join("state/limits.db")).unwrap();
+    let count = "SELECT count(*) FROM records WHERE key LIKE '% token %'";
+    assert_eq!(database.query_row(count, [], |row| row.get::<_, i64>(0)).unwrap(), 2);
+
+    let (_running, bot) = serve(&rig, Ls, limits);
+    let tokens = [bot.with_key("other-key", "other-secret"), bot].map(|bot| token(&bot, Ls).unwrap());
+    assert_eq!(tokens, [right, shared]);
+    assert_eq!(arrived(&rig, Ls, "/oauth2/token").len(), 10, "tokens outlast a restart");
+}

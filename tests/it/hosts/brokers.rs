@@ -45,3 +45,23 @@ fn two_hosts_share_one_encrypted_token_its_replacement_and_the_history_of_discon
         host.stop();
     }
 }
+
+#[cfg(feature = "gateway")]
+#[test]
+#[ignore = "needs redis-server"]
+fn a_gateway_bots_wrong_secrets_leave_nothing_in_redis() {
+    let rig = rig();
+    let redis = Redis::start(&rig, free_port(), "");
+    rig.sim.add_key(Venue::Ls, "other", "other-key", "right");
+    let venue = rig.public(Venue::Ls, "gateway = '127.0.0.1:0'\nlimits.token = { max = 1000, per = '1s' }");
+    let running = rig.start(&format!("[shared]\n{}\n{venue}", redis.table()));
+    let bot = crate::gateway::bot::Bot::at(running.gateway("ls", None).unwrap());
+    let statuses = ["typo", "typo", "another-typo", "right", "right"].map(|secret| {
+        bot.send("POST", "/oauth2/token", &format!("appkey=other-key&appsecretkey={secret}")).answer().status
+    });
+    assert_eq!(statuses, [403, 403, 403, 200, 200]);
+    let mut keys =
+        rig.spawn("redis-cli".as_ref(), &format!("-p {} keys moorline:1:record:*token*", redis.port));
+    assert_eq!(keys.wait(), Some(0));
+    assert_eq!(keys.stdout().matches("token").count(), 1, "{}", keys.stdout());
+}
