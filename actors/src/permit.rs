@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use crate::error::{CallError, NotSent};
 use crate::limit::Outcome;
-use crate::pipeline::Rest;
+use crate::pipeline::{Rest, Sender};
 use crate::request::{Request, Response};
 
 #[derive(Debug)]
@@ -41,10 +41,12 @@ impl Rest {
         let pipeline = self.pipeline.clone();
         let raw_call = self.raw_call.clone().inspect(|raw_call| raw_call.handle_sending());
         let observer = self.observe_permit();
+        let is_guest = self.key.as_ref().is_some_and(|key| key.is_guest());
+        let sender = Sender { is_guest, has_own_clock: true };
         crate::task::spawn("a permit", async move {
             let result = match tokio::time::timeout(2 * pipeline.setup.profile.timeout, used).await {
                 Ok(Ok(Use::Answered(response))) => {
-                    let result = pipeline.settle(grant, response, &request.path, &[]);
+                    let result = pipeline.settle_for(sender, grant, response, &request.path, &[]);
                     observer.ended(&request, &result);
                     result.map_err(|setback| setback.error)
                 }

@@ -169,7 +169,10 @@ impl Line {
                     self.dialer.rest.heed(Response::new(status, [], body)).await;
                 }
                 Signal::ClockSkew => {
-                    self.dialer.rest.pipeline.clock_doubted.notify_one();
+                    // A gateway bot with a key of its own has stamped the request by its own clock.
+                    if self.dialer.rest.key.as_ref().is_none_or(|key| !key.is_guest()) {
+                        self.dialer.rest.pipeline.clock_doubted.notify_one();
+                    }
                     fatal = Some(Disconnect::Venue("a timestamp outside its window".into()));
                 }
             }

@@ -19,6 +19,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use tokio::sync::{Notify, watch};
 
+pub(crate) use self::settling::Sender;
 use crate::backoff::doubling;
 use crate::credential::{Credential, Grant, Ledger};
 use crate::error::{CallError, NotSent};
@@ -292,7 +293,9 @@ impl Rest {
     pub(crate) fn launch(&self, request: Request, signed: bool, mut grant: Grant) -> Flight {
         let (pipeline, key, now) =
             (self.pipeline.clone(), self.key.clone().filter(|_| signed), self.venue_time());
-        let (rewrite, guest) = (self.rewrite.clone(), self.key.as_deref().is_some_and(KeySetup::is_guest));
+        let rewrite = self.rewrite.clone();
+        let is_guest = self.key.as_deref().is_some_and(KeySetup::is_guest);
+        let sender = Sender { is_guest, has_own_clock: rewrite.is_some() && !signed };
         let token = self.token_in_hand().filter(|_| signed);
         let observer = self.observe_call(&request.path);
         let raw_call = self.raw_call.clone();
@@ -315,7 +318,7 @@ impl Rest {
                 .send(request.method.clone(), &url, &request.headers, &wire, request.send_by)
                 .await
             {
-                Ok(response) => pipeline.settle_for(guest, grant, response, &request.path, &wire.secrets),
+                Ok(response) => pipeline.settle_for(sender, grant, response, &request.path, &wire.secrets),
                 Err(failure) => Err(pipeline.fail(grant, failure, &request.path)),
             };
             if let Some(raw_call) = raw_call {

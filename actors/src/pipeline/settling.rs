@@ -12,6 +12,15 @@ use crate::request::{Response, excerpt};
 use crate::transport::Failure;
 use crate::venue::{Reach, Verdict};
 
+/// Whose call a reply answers.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender {
+    /// Whether its key is not in the settings.
+    pub is_guest: bool,
+    /// Whether another program has stamped it, by a clock that says nothing of ours.
+    pub has_own_clock: bool,
+}
+
 impl Pipeline {
     pub(super) fn conclude(&self, grant: Grant, outcome: &Outcome) -> Duration {
         self.tally.borrow_mut().count(outcome);
@@ -45,12 +54,12 @@ impl Pipeline {
         what: &str,
         secrets: &[String],
     ) -> Result<Response, Setback> {
-        self.settle_for(false, grant, response, what, secrets)
+        self.settle_for(Sender { is_guest: false, has_own_clock: false }, grant, response, what, secrets)
     }
 
-    pub(super) fn settle_for(
+    pub fn settle_for(
         &self,
-        guest: bool,
+        sender: Sender,
         grant: Grant,
         response: Response,
         what: &str,
@@ -75,7 +84,7 @@ impl Pipeline {
         let mut readings = self.setup.venue.readings(&response);
         // A guest's count may be another account's, so it must not lower the one that it shares with ours.
         let can_fall = |unit: &str| self.setup.profile.limits.get(unit).is_some_and(|limit| limit.can_fall);
-        readings.retain(|reading| !(guest && reading.unit.is_some_and(can_fall)));
+        readings.retain(|reading| !(sender.is_guest && reading.unit.is_some_and(can_fall)));
         let result = match verdict {
             Verdict::Throttled(mut throttle) => {
                 let header = response.header("retry-after").and_then(|value| value.trim().parse().ok());
@@ -97,7 +106,9 @@ impl Pipeline {
             Verdict::Rejected(refusal) => setback(CallError::Rejected(clean(refusal)), false),
             Verdict::TryAgain(refusal) => setback(CallError::Rejected(clean(refusal)), true),
             Verdict::ClockSkew(refusal) => {
-                self.clock_doubted.notify_one();
+                if !sender.has_own_clock {
+                    self.clock_doubted.notify_one();
+                }
                 setback(CallError::Rejected(clean(refusal)), true)
             }
             Verdict::BadToken(refusal) => {

@@ -214,3 +214,17 @@ fn a_cancel_goes_when_every_connection_is_taken() {
     drop(idle);
     eventually("reads go again", || bot.get("/v1/ticker?markets=KRW-BTC").status == 200);
 }
+
+#[test]
+fn a_bots_refused_timestamps_put_no_clock_readings_among_the_cancels() {
+    let rig = quiet();
+    let (_running, listed) = serve(&rig, Binance, "");
+    let other = stranger(&rig, Binance, &listed);
+    let began = std::time::Instant::now();
+    for (bot, method) in [(&listed, "DELETE"), (&other, "DELETE"), (&other, "GET")].repeat(20) {
+        let answer = bot.binance_at(method, "/api/v3/order", "symbol=BTCUSDT", now_ms() + 30_000).answer();
+        assert!(was_sent(&answer) && answer.body.contains("-1021"), "{answer:?}");
+    }
+    let readings = arrived(&rig, Binance, "/api/v3/time").len() as u64;
+    assert!(readings <= 3 + began.elapsed().as_secs(), "{readings}");
+}
