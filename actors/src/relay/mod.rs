@@ -78,7 +78,7 @@ pub struct Wish {
     pub follows: Option<Follows>,
 }
 
-/// Is given the last message of a topic and the next, and says whether none can be missing between them.
+/// Is given the last message of a topic, or an empty one, and the next. Says whether none can be missing between them.
 pub type Follows = fn(&[u8], &[u8]) -> bool;
 
 /// A venue's message, undecoded.

@@ -41,6 +41,8 @@ struct Circuit {
     down_since: Time,
     wanted_at: Time,
     last: Option<Bytes>,
+    /// A socket that was replaced for its silence before it had brought anything of this topic.
+    silent_on: Option<u64>,
     splice: Splice,
     /// For telemetry: how many messages were passed on since the last sample, and when the last came.
     passed: u64,
@@ -93,10 +95,11 @@ impl Circuit {
     }
 
     /// `next` is from a new socket. Ends the listeners unless it is known to follow the old one's last message.
-    fn check_handover(&mut self, next: &Raw, out: &mut Deliveries) {
-        let known = self.follows.zip(self.last.as_ref());
-        if !known.is_some_and(|(follows, last)| follows(last, &next.message)) {
+    fn check_handover(&mut self, next: &Raw, now: Time, out: &mut Deliveries) {
+        let last = self.last.as_deref().unwrap_or_default();
+        if !self.follows.is_some_and(|follows| follows(last, &next.message)) {
             self.end("messages were missed while a socket to the venue was replaced", out);
+            self.wanted_at = now + LINGER_AFTER_BREAK;
         }
     }
 
@@ -113,6 +116,7 @@ impl Circuit {
         self.down_since = now;
         self.wanted_at = now + LINGER_AFTER_BREAK;
         self.last = None;
+        self.silent_on = None;
         self.splice = Splice::default();
     }
 
@@ -191,6 +195,7 @@ impl Switchboard {
         });
         if circuit.listeners.is_empty() {
             circuit.down_since = now;
+            circuit.silent_on.take_if(|silent| !self.carriers.contains_key(silent));
         }
         if circuit.live {
             self.deliveries.push(listener, Delivery::Live(label.clone()));
@@ -286,9 +291,10 @@ impl Switchboard {
         circuit.heard = Some(now);
         circuit.go_live(&mut self.deliveries);
         if let Some(raw) = circuit.splice.handle_message(connection, raw) {
+            let follows_silence = circuit.silent_on.take().is_some_and(|silent| silent != connection);
             // Without `follows`, as for an account, a handover in which both sockets were silent counts as whole.
-            if circuit.splice.take_doubt() && circuit.follows.is_some() {
-                circuit.check_handover(&raw, &mut self.deliveries);
+            if (circuit.splice.take_doubt() || follows_silence) && circuit.follows.is_some() {
+                circuit.check_handover(&raw, now, &mut self.deliveries);
             }
             circuit.pass(raw, &mut self.deliveries);
         }
@@ -302,7 +308,7 @@ impl Switchboard {
         for (topic, circuit) in &mut self.circuits {
             let beyond = circuit.splice.handle_gone(connection);
             if let Some(first) = beyond.first().filter(|_| circuit.splice.take_doubt()) {
-                circuit.check_handover(first, &mut self.deliveries);
+                circuit.check_handover(first, now, &mut self.deliveries);
             }
             for raw in beyond {
                 circuit.pass(raw, &mut self.deliveries);
@@ -348,6 +354,11 @@ impl Switchboard {
                     (carrier.heard, self.replaced_in_vain) =
                         (now, self.replaced_in_vain.saturating_add(1).min(8));
                     self.pool.replace_connection(*connection, now);
+                    for (topic, circuit) in &mut self.circuits {
+                        if circuit.last.is_none() && carrier.confirmed.contains(topic) {
+                            circuit.silent_on.get_or_insert(*connection);
+                        }
+                    }
                 }
             }
         }

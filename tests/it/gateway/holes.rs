@@ -105,3 +105,17 @@ fn a_silent_sockets_successor_closes_the_bot_only_if_trades_were_missed() {
         assert_closed(&rig, venue, &mut socket, "missed");
     }
 }
+
+#[test]
+fn a_socket_that_was_silent_from_the_start_hides_no_trades() {
+    for venue in Venue::ALL {
+        let rig = quiet();
+        let (_running, bot) = serve(&rig, venue, "stream.stale_after = '1s'");
+        let mut socket = trades(&bot, venue);
+        let old = subscribed(&rig, venue);
+        rig.sim.mute_sockets(venue, Sockets::All);
+        emit(&rig, venue, 3);
+        eventually("it is replaced", || !subscribed(&rig, venue).iter().any(|socket| old.contains(socket)));
+        assert_closed(&rig, venue, &mut socket, "missed");
+    }
+}
