@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::hours::{Hours, RawHours};
 use crate::request::Request;
@@ -39,7 +40,7 @@ pub struct Profile {
     /// The header that names a call's operation, where its path does not.
     pub operation_header: Option<String>,
     /// Whatever the venue's own code reads.
-    pub protocol: serde_json::Map<String, serde_json::Value>,
+    pub protocol: serde_json::Map<String, Value>,
     pub(crate) tokens: TokenProfiles,
     /// Whether an order whose reply is lost must be found by its terms, for want of a client id.
     pub(crate) orders_without_ids: bool,
@@ -300,6 +301,9 @@ struct Endpoint {
     /// Values that the call must have, as parameters or in its JSON body, where `a.b` is `b` inside `a`.
     #[serde(default)]
     with: BTreeMap<String, String>,
+    /// Fields that the call may leave out, with the values that they may have if it does not.
+    #[serde(default)]
+    if_given: BTreeMap<String, Vec<String>>,
     #[serde(default)]
     cost: Cost,
     #[serde(default)]
@@ -374,18 +378,40 @@ impl Endpoint {
             (_, Some(start)) => code.starts_with(start),
             _ => listed == code,
         };
-        let has = |(name, value): (&String, &String)| match request.body_text() {
-            Some(body) => serde_json::from_str(body).is_ok_and(|body: serde_json::Value| {
-                name.split('.').fold(&body, |inner, name| &inner[name]) == value
-            }),
-            None => {
-                request.params().iter().filter(|(given, _)| given == name).map(|(_, given)| given).eq([value])
-            }
+        let has = |(name, value): (&String, &String)| {
+            field_values(request, name, |given, name| given == name).is_some_and(|given| given == [&**value])
+        };
+        // A venue may read a name in any case, so a field in another case is not taken as left out.
+        let allows = |(name, values): (&String, &Vec<String>)| {
+            field_values(request, name, str::eq_ignore_ascii_case)
+                .is_some_and(|given| given.iter().all(|given| values.iter().any(|value| given == value)))
         };
         path.strip_suffix('*').map_or(path == request.path, |start| request.path.starts_with(start))
             && (self.codes.is_empty() || self.codes.iter().any(is_code))
             && self.with.iter().all(has)
+            && self.if_given.iter().all(allows)
     }
+}
+
+/// Each value that a call gives a field, where `a.b` is `b` inside `a`. `None` if its body cannot be read.
+fn field_values(request: &Request, field: &str, is_same: fn(&str, &str) -> bool) -> Option<Vec<Value>> {
+    let (first, inner) = field.split_once('.').map_or((field, None), |(first, inner)| (first, Some(inner)));
+    let members = |values: Vec<Value>, name: &str| -> Vec<Value> {
+        let members = values.iter().filter_map(Value::as_object).flatten();
+        members.filter(|(given, _)| is_same(given, name)).map(|(_, value)| value.clone()).collect()
+    };
+    if let Some(body) = request.body_text() {
+        let body = Value::Object(serde_json::from_str(body).ok()?);
+        return Some(field.split('.').fold(vec![body], members));
+    }
+    let params = |name| request.params().iter().filter(move |(given, _)| is_same(given, name));
+    let mut values: Vec<_> = params(field).map(|(_, text)| Value::from(text.as_str())).collect();
+    if let Some(inner) = inner {
+        // A permit's parameter holds a block as JSON text.
+        let blocks = params(first).filter_map(|(_, text)| serde_json::from_str(text).ok()).collect();
+        values.extend(inner.split('.').fold(blocks, members));
+    }
+    Some(values)
 }
 
 impl Profile {

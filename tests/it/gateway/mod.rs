@@ -9,6 +9,7 @@ mod caps;
 mod clients;
 mod frames;
 mod holes;
+mod kinds;
 mod memory;
 mod orders;
 mod other_keys;
