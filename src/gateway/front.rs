@@ -301,6 +301,9 @@ pub(crate) trait Conversation: Send {
 /// Makes the answer to a declined subscription from the reason, which is ready to be shown.
 pub(crate) type Declined = Box<dyn FnOnce(&str) -> String + Send>;
 
+/// Why a [`Step::Refuse`] refuses a request that cannot be read.
+pub(crate) const MALFORMED: &str = "a request on its socket is malformed";
+
 /// What a conversation wants done, in order.
 pub(crate) enum Step {
     Join(String, Wish),
@@ -311,6 +314,11 @@ pub(crate) enum Step {
     Acknowledge {
         granted: String,
         declined: Declined,
+    },
+    /// Sends `answer` as [`Step::Say`] does, and shows `why` as a problem.
+    Refuse {
+        answer: String,
+        why: &'static str,
     },
     /// Has the venue's clock read again.
     CheckClock,

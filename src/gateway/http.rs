@@ -113,7 +113,7 @@ impl Reception {
         let writing = (call.method != "GET").then(|| gate.writes.subscribe());
         if call.path.starts_with("/moorline/") {
             drop(writing);
-            return Ok(gate.permits(&self.passage, badge.clone(), call).await);
+            return Ok(self.observed(Some(badge), gate.permits(&self.passage, badge.clone(), call).await));
         }
         Ok(self.observed(Some(badge), gate.answer(&self.passage, badge.clone(), call).await))
     }

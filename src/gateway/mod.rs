@@ -139,6 +139,11 @@ impl Gate {
     }
 
     /// Logs why a bot was closed, and shows that as a problem.
+    async fn report_refused(&self, bot: &'static str, why: String) {
+        let error = moorline_actors::NotSent::Invalid(why).into();
+        self.relay.run(async move |passage| passage.observe_error(bot, &error)).await;
+    }
+
     async fn report_closed(&self, bot: &'static str, why: &str) {
         tracing::warn!(
             event = "bot_closed",

@@ -46,6 +46,11 @@ fn error(status: u16, why: impl std::fmt::Display) -> Reply {
     Reply::json(status, json!({ "error": why.to_string() }))
 }
 
+/// Refuses a permit before it is queued, in a way that shows as a problem.
+fn turn_down(status: u16, why: &str) -> Reply {
+    Reply { unsent: Some(Box::new(NotSent::Invalid(why.to_owned()))), ..error(status, why) }
+}
+
 impl Gate {
     pub(super) async fn permits(self: &Arc<Self>, passage: &Passage, badge: Badge, call: Incoming) -> Reply {
         let id = call.path.strip_prefix(PATH).and_then(|rest| rest.strip_prefix('/'));
@@ -65,15 +70,19 @@ impl Gate {
         match (named, name, keys.as_slice()) {
             (Some(key), ..) | (None, None, [key]) => Ok(key.clone()),
             (None, None, []) => Ok(Arc::new(KeySetup::guest(""))),
-            _ => Err(error(400, "give `credential` as the name of one of this venue's credentials")),
+            _ => Err(turn_down(400, "give `credential` as the name of one of this venue's credentials")),
         }
     }
 
     async fn grant(self: &Arc<Self>, passage: &Passage, badge: Badge, body: &str) -> Result<Reply, Reply> {
-        let ask: Ask = serde_json::from_str(body).map_err(|problem| error(400, problem))?;
+        // serde's message may quote a secret of the bot's, so only the bot is told it.
+        let ask: Ask = serde_json::from_str(body).map_err(|problem| Reply {
+            body: error(400, problem).body,
+            ..turn_down(400, "a request for a permit is malformed")
+        })?;
         let method = ask.method.to_ascii_uppercase();
         if !super::http::METHODS.contains(&method.as_str()) {
-            return Err(error(400, "`method` must be GET, POST, PUT or DELETE"));
+            return Err(turn_down(400, "`method` must be GET, POST, PUT or DELETE"));
         }
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let call = Incoming { method, path: ask.path, ..Incoming::default() };
@@ -81,7 +90,7 @@ impl Gate {
         let request = ask.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let profile = &self.relay.setup().profile;
         let price = profile.price(&request);
-        self.takes(price.action).map_err(|(_, why)| error(503, why))?;
+        self.takes(price.action).map_err(|(_, why)| turn_down(503, why))?;
         // A public read shows no key, so `other_keys` has no say in it.
         let is_public = price.action == Action::Read && !price.signed;
         let key =

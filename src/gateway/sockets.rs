@@ -23,6 +23,7 @@ const MOST_OWED: usize = 4096;
 
 struct Bot {
     gate: Arc<Gate>,
+    badge: Badge,
     socket: Socket,
     conversation: Box<dyn Conversation>,
     listener: Listener,
@@ -53,6 +54,7 @@ pub(super) async fn serve(
     let mut bot = Bot {
         listener: gate.relay.listener(signal.clone()),
         gate: gate.clone(),
+        badge,
         socket,
         conversation,
         joined: HashSet::new(),
@@ -68,7 +70,7 @@ pub(super) async fn serve(
     };
     drop((bot.listener, bot.owed));
     if let Some(why) = ending.as_ref().filter(|_| !*gate.stopping.borrow()) {
-        gate.report_closed(gate.names.of(&badge, None), why).await;
+        gate.report_closed(gate.names.of(&bot.badge, None), why).await;
     }
     bot.socket.close(ending.map(|why| format!("{}: {why}", gate.settings.venue))).await;
 }
@@ -130,6 +132,10 @@ impl Bot {
                     self.listener.leave(label.into()).await;
                 }
                 Step::Say(text) => self.owe(text, None),
+                Step::Refuse { answer, why } => {
+                    self.report_refused(why.to_owned()).await;
+                    self.owe(answer, None);
+                }
                 Step::Acknowledge { granted, declined } => self.owe(granted, Some(declined)),
                 Step::CheckClock => {
                     _ = self.gate.relay.run(async |passage| passage.check_clock().await).await
@@ -145,6 +151,13 @@ impl Bot {
         }
         self.pay();
         Ok(())
+    }
+
+    /// The future borrows no part of the bot, which threads cannot share.
+    fn report_refused(&self, why: String) -> impl Future<Output = ()> + use<> {
+        let gate = self.gate.clone();
+        let name = gate.names.of(&self.badge, None);
+        async move { gate.report_refused(name, why).await }
     }
 
     fn owe(&mut self, answer: String, declined: Option<Declined>) {
@@ -196,6 +209,7 @@ impl Bot {
                     .filter(|owed| matches!(owed, Owed::Confirmation(of) if *of == label));
                 awaited.for_each(|owed| *owed = Owed::Declined(reason.clone()));
                 self.conversation.declined(&label);
+                self.report_refused(format!("a subscription was refused: {reason}")).await;
                 self.carry_out(vec![Step::Leave(label.to_string())]).await?;
             }
             Delivery::Message(label, message, snapshot) => {

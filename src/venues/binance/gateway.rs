@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hmac::Mac;
 use jiff::{SignedDuration, Timestamp};
+use moorline_actors::NotSent;
 use moorline_actors::hub::{KeySetup, VenueSetup};
 use moorline_actors::venue::parse_decimal;
 use rsa::signature::{Keypair, Verifier};
@@ -134,7 +135,10 @@ impl Front for BinanceFront {
         self.spot_only(&call.path)?;
         let params = call.params();
         let is_signed = value(&params, "signature").is_some();
-        let refusal = |(code, message)| error(400, code, message).header("x-moorline", "not-sent");
+        let refusal = |(code, message): Fault| Reply {
+            unsent: Some(Box::new(NotSent::Invalid(message.into()))),
+            ..error(400, code, message).header("x-moorline", "not-sent")
+        };
         let mut mistimed = None;
         let proof = match call.header("x-mbx-apikey").map(|name| (name, known_key(&self.0, name))) {
             None => Proof::None,

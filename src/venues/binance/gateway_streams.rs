@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::gateway::{Fault, check_time, known_key, verify};
 use super::stream::MarketStream;
 use super::user_stream::UserStream;
-use crate::gateway::front::{Conversation, Step, members};
+use crate::gateway::front::{Conversation, MALFORMED, Step, members};
 use crate::venues::json::undecodable;
 
 const USER_DATA: &str = "userData";
@@ -126,7 +126,8 @@ impl Conversation for MarketSocket {
 
     fn hear(&mut self, text: &str, _: Timestamp) -> Vec<Step> {
         let Ok(Envelope { id, method, params, .. }) = serde_json::from_str(text) else {
-            return vec![Step::Say(json!({ "code": 3, "msg": "Invalid JSON" }).to_string())];
+            let answer = json!({ "code": 3, "msg": "Invalid JSON" }).to_string();
+            return vec![Step::Refuse { answer, why: MALFORMED }];
         };
         let params = params.map_or("[]", RawValue::get);
         let names = serde_json::from_str::<Vec<String>>(params)
@@ -146,9 +147,9 @@ impl Conversation for MarketSocket {
                 (Vec::new(), Value::Null)
             }
             _ => {
-                return vec![Step::Say(
-                    json!({ "error": { "code": 2, "msg": "Invalid request" }, "id": id }).to_string(),
-                )];
+                let answer =
+                    json!({ "error": { "code": 2, "msg": "Invalid request" }, "id": id }).to_string();
+                return vec![Step::Refuse { answer, why: MALFORMED }];
             }
         };
         steps.push(Step::Acknowledge {
@@ -282,15 +283,18 @@ impl Conversation for UserSocket {
                 "Moorline: this socket serves userDataStream.subscribe.signature; send other calls by REST",
             )),
         };
-        let (mut steps, reply) = match outcome {
-            Ok((steps, result)) => (steps, json!({ "id": id, "status": 200, "result": result })),
-            Err((code, msg)) => (
-                Vec::from_iter((code == -1021).then_some(Step::CheckClock)),
-                json!({ "id": id, "status": 400, "error": { "code": code, "msg": msg } }),
-            ),
-        };
-        steps.push(Step::Say(reply.to_string()));
-        steps
+        match outcome {
+            Ok((mut steps, result)) => {
+                steps.push(Step::Say(json!({ "id": id, "status": 200, "result": result }).to_string()));
+                steps
+            }
+            Err((code, why)) => {
+                let answer =
+                    json!({ "id": id, "status": 400, "error": { "code": code, "msg": why } }).to_string();
+                let check = (code == -1021).then_some(Step::CheckClock);
+                check.into_iter().chain([Step::Refuse { answer, why }]).collect()
+            }
+        }
     }
 
     fn pass(&mut self, label: &str, message: Bytes, _: bool) -> Option<Bytes> {

@@ -108,9 +108,10 @@ impl Conversation for KisSocket {
             json!({ "header": header, "body": { "rt_cd": result, "msg_cd": number, "msg1": words } })
         };
         let say = |result, number, words| Step::Say(reply(result, number, words).to_string());
+        let refuse = |number, why| vec![Step::Refuse { answer: reply("1", number, why).to_string(), why }];
         let action = header.text("tr_type");
         if !input.is_object() || !matches!(action, "1" | "2") {
-            return vec![say("1", "OPSP8997", "JSON PARSING ERROR : invalid tr_type or input")];
+            return refuse("OPSP8997", "JSON PARSING ERROR : invalid tr_type or input");
         }
         self.key =
             self.key.take().or_else(|| self.keyring.owner(header.text("approval_key"), Purpose::Socket, now));
@@ -126,11 +127,9 @@ impl Conversation for KisSocket {
                 vec![Step::Leave(name), say("0", "OPSP0001", "UNSUBSCRIBE SUCCESS")]
             }
             "2" => vec![say("1", "OPSP0003", "UNSUBSCRIBE ERROR(not found!)")],
-            _ if is_foreign_id => {
-                vec![say("1", "OPSP8992", "Moorline: this is not the credential's `hts_id`")]
-            }
+            _ if is_foreign_id => refuse("OPSP8992", "Moorline: this is not the credential's `hts_id`"),
             _ if symbol.is_empty() || !is_plain(code, symbol) => {
-                vec![say("1", "OPSP8992", "SUBSCRIBE ERROR : invalid tr_key")]
+                refuse("OPSP8992", "SUBSCRIBE ERROR : invalid tr_key")
             }
             _ if !self.registered.insert(name.clone()) => vec![say("1", "OPSP0002", "ALREADY IN SUBSCRIBE")],
             _ => {

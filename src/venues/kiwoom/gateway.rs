@@ -101,6 +101,8 @@ impl Conversation for KiwoomSocket {
         let request: Value = serde_json::from_str(text).unwrap_or_default();
         let (kind, group) = (request.text("trnm"), request.text("grp_no"));
         let reply = |code, words| answer(kind, code, words);
+        let refuse =
+            |code, why| vec![Step::Refuse { answer: answer(kind, code, &format!("Moorline: {why}")), why }];
         let (key, names) = match (kind, self.key.clone(), names(&request)) {
             ("PING", ..) => return Vec::new(),
             ("LOGIN", None, _) => {
@@ -113,13 +115,13 @@ impl Conversation for KiwoomSocket {
                 };
             }
             ("LOGIN", ..) => return vec![Step::Say(reply(0, ""))],
-            (_, None, _) => return vec![Step::Say(reply(100_013, "Moorline: log in first"))],
+            (_, None, _) => return refuse(100_013, "log in first"),
             ("REG" | "REMOVE", Some(key), Some(names)) => (key, names),
             ("REG" | "REMOVE", ..) => {
-                return vec![Step::Say(reply(100_002, "Moorline: an item or a type is malformed"))];
+                return refuse(100_002, "an item or a type is malformed");
             }
             _ => {
-                return vec![Step::Say(reply(105_108, "Moorline: this socket serves LOGIN, REG and REMOVE"))];
+                return refuse(105_108, "this socket serves LOGIN, REG and REMOVE");
             }
         };
         let before = self.held();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Ls;
 use crate::gateway::GatewaySettings;
-use crate::gateway::front::{Conversation, Reply, Snag, Step};
+use crate::gateway::front::{Conversation, MALFORMED, Reply, Snag, Step};
 use crate::venues::broker::Fields;
 use crate::venues::broker::gateway::{Keyring, Teller, is_plain, wish};
 
@@ -68,7 +68,8 @@ impl Conversation for LsSocket {
         let owner = self.keyring.owner(header.text("token"), Purpose::Calls, now);
         let Some(key) = owner.filter(|key| self.key.get_or_insert_with(|| key.clone()).name == key.name)
         else {
-            return vec![Step::Say(reply("IGW00121", "유효하지 않은 token 입니다."))];
+            let answer = reply("IGW00121", "유효하지 않은 token 입니다.");
+            return vec![Step::Refuse { answer, why: "the token is not valid" }];
         };
         let private = matches!(action, "1" | "2");
         // Some keys are padded, and the padding is part of them.
@@ -83,7 +84,10 @@ impl Conversation for LsSocket {
                 ]
             }
             "2" | "4" => vec![Step::Leave(name), Step::Say(granted)],
-            _ => vec![Step::Say(reply("MOORLINE", "Moorline: tr_type, tr_cd or tr_key is malformed"))],
+            _ => {
+                let answer = reply("MOORLINE", "Moorline: tr_type, tr_cd or tr_key is malformed");
+                vec![Step::Refuse { answer, why: MALFORMED }]
+            }
         }
     }
 }

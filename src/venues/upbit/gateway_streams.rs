@@ -320,7 +320,8 @@ impl Conversation for UpbitSocket {
         }
         let complaint =
             |(name, message)| json!({ "error": { "name": name, "message": message } }).to_string();
-        self.request(text).unwrap_or_else(|fault: Fault| vec![Step::Say(complaint(fault))])
+        self.request(text)
+            .unwrap_or_else(|fault: Fault| vec![Step::Refuse { answer: complaint(fault), why: fault.1 }])
     }
 
     fn pass(&mut self, label: &str, message: Bytes, snapshot: bool) -> Option<Bytes> {
