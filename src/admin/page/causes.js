@@ -40,7 +40,7 @@ const OURS = [
   ["not sent:", "보내지 않음:"],
   ["{} has no symbol {}; symbols are the venue's own, such as {}", "$1에 $2 종목이 없음. 거래소의 표기를 쓰세요(예: $3)"],
   ["{} is not trading on {}: its status is", "$1은(는) $2에서 거래되지 않음. 상태:"],
-  ["there is no price: a side of the book is empty, or nothing has traded", "가격 없음: 호가 한쪽이 비었거나 체결이 없음"],
+  ["there is no price: the book is empty, or nothing has traded", "가격 없음: 호가가 비었거나 체결이 없음"],
   ["{} does not stream {}; its page in docs/ lists what it does", "$1은(는) $2 채널을 제공하지 않음. docs/의 거래소 문서를 보세요"],
 
   ["a socket waits to connect", "소켓이 연결 순서를 기다리는 중"],
