@@ -80,8 +80,8 @@ pub(crate) struct Call {
     pub deadline: Time,
     /// The profile's route, for learning its true cost.
     pub route: Option<String>,
-    /// Whether `halt` blocks it.
-    pub places_order: bool,
+    /// Whether it may place an order or move money, and is not forced.
+    pub is_blocked_by_halt: bool,
     /// Whether it is one of the calls that find out the limits, and so cannot wait for them.
     pub discovers: bool,
 }

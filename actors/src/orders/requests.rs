@@ -149,7 +149,7 @@ impl Desk {
         }
         let (_, mut call) = rest.prepare(&request)?;
         (call.deadline, request.send_by) = (deadline, Some(deadline));
-        call.places_order &= !forced;
+        call.is_blocked_by_halt &= !forced;
         request.is_followed = true;
         let response = rest.write_order(request, &call, withdrawn).await.map_err(|error| match error {
             CallError::Throttled { .. } if rest.pipeline.setup.profile.throttled_orders_may_execute => {

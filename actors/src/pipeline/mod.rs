@@ -243,7 +243,7 @@ impl Rest {
             charges: self.pipeline.ledger.limiter.borrow().charges(price, account),
             deadline: self.now() + wait.max(SHORTEST_DEADLINE),
             route: price.route.clone(),
-            places_order: price.action.may_order() || price.action.may_move_money(),
+            is_blocked_by_halt: price.action.may_order() || price.action.may_move_money(),
             discovers: self.discovers,
         }
     }

@@ -178,7 +178,7 @@ impl Limiter {
         let fresh = now < self.store.answered_at + USE_BY;
         let patience = if call.lane == Lane::Cancel { CANCEL_PATIENCE } else { self.store_patience() };
         let informed = fresh || self.is_cut_off(patience, now);
-        if informed && self.halted && call.places_order {
+        if informed && self.halted && call.is_blocked_by_halt {
             return Decision::Refuse(NotSent::Halted);
         }
         // Credit is asked for only once the call fits everywhere, or it would lie idle and be given back.

@@ -219,7 +219,7 @@ fn a_full_queue_never_refuses_a_cancel() {
             charges: vec![],
             deadline,
             route: None,
-            places_order: false,
+            is_blocked_by_halt: false,
             discovers: false,
         };
         limiter.handle_call(ticket, call, START)

@@ -466,7 +466,7 @@ impl World {
             charges: process.limiter.charges(&Price { cost, ..Price::default() }, None),
             deadline: if lane == Lane::Cancel { Time::NEVER } else { now + deadline },
             route: Some(format!("GET /{load}")),
-            places_order: lane == Lane::Order,
+            is_blocked_by_halt: lane == Lane::Order,
             discovers: false,
         };
         self.serial += 1;
