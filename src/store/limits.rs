@@ -42,6 +42,7 @@ impl HostClock {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct SqliteStore {
     pub(super) database: Database,
     pub(super) dir: Arc<StateDir>,

@@ -35,7 +35,7 @@ const LEASE: Duration = Duration::from_secs(60);
 /// A change is tried for this long while other hosts keep getting in first.
 const TRY_FOR: Duration = Duration::from_secs(2);
 const LOOK_AT_LINE_EVERY: Duration = Duration::from_millis(2);
-const COPY_EVERY: Duration = Duration::from_secs(5);
+pub(super) const COPY_EVERY: Duration = Duration::from_secs(5);
 /// The name of the link that all seldom changed records share.
 const COMMON_LINK: &str = "";
 /// The record that a start changes, to learn whether this Redis can do all that we need.
@@ -67,7 +67,7 @@ struct Known {
 }
 
 /// Reads a record of the state directory, and replaces it if there is a new text.
-fn local_copy(
+pub(super) fn local_copy(
     local: &mut SqliteStore,
     key: &str,
     new: Option<&str>,
@@ -125,7 +125,7 @@ impl RedisStore {
 
     /// This host's place among the totals against `max_period_value`, with a connection of its own.
     pub fn totals(&self) -> RedisTotals {
-        RedisTotals::new(self.client.clone(), self.clock(), self.host.clone(), self.local.dir.process.clone())
+        RedisTotals::new(self.client.clone(), self.host.clone(), self.local.clone())
     }
 
     /// Runs `change` as this host sees things. `heard` says whether another host's process is alive.

@@ -5,17 +5,20 @@
 //! ```
 //!
 //! A field never changes, and of a host's fields the latest holds. So writes need no lock, and may come in any order.
-//! A process also writes back the other hosts' fields that it knows, should Redis have lost them.
+//! A process also writes back the other hosts' fields that it knows, should Redis have lost them. The state
+//! directory has a copy of those, for the next process.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use moorline_actors::store::{Charged, Clock, SharedTotals, StoreError, Time, Usage};
+use moorline_actors::store::{Charged, Clock, SharedTotals, Store, StoreError, Time, Usage};
 use redis::{Client, Connection, RedisResult};
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
+use super::SqliteStore;
 use super::redis::connection::{connect, failed, micros};
+use super::redis::{COPY_EVERY, local_copy};
 
 /// Longer than the longest period.
 const KEY_LIFETIME: Duration = Duration::from_secs(32 * 86_400);
@@ -33,8 +36,10 @@ struct Part {
 struct Known {
     /// The other hosts' fields that hold.
     current: BTreeMap<String, String>,
-    /// The fields that a later one has replaced.
+    /// The fields that a later one has replaced, or whose host is long gone.
     stale: Vec<String>,
+    /// When `current` was last copied to the state directory.
+    copied: Time,
 }
 
 pub(crate) struct RedisTotals {
@@ -43,7 +48,7 @@ pub(crate) struct RedisTotals {
     connection: Option<(Connection, i64)>,
     clock: Clock,
     host: String,
-    process: String,
+    local: SqliteStore,
     known: HashMap<String, Known>,
 }
 
@@ -70,9 +75,12 @@ fn sift(fields: &BTreeMap<String, String>, own_host: &str, now: i64) -> Result<(
         let total =
             |parts: &[Part]| parts.iter().fold(Decimal::ZERO, |sum, part| sum.saturating_add(part.value));
         readings.sort_by_key(|(time, _, parts)| (*time, total(parts)));
-        let Some((_, field, parts)) = readings.pop() else { continue };
+        let Some((time, field, parts)) = readings.pop() else { continue };
         known.stale.extend(readings.into_iter().map(|(_, field, _)| field.clone()));
-        if host != own_host {
+        // An empty field is needed for as long as an earlier one that still counts could be written back.
+        if parts.is_empty() && Time(now) - Time(time) > KEY_LIFETIME {
+            known.stale.push(field.clone());
+        } else if host != own_host {
             known.current.insert(field.clone(), fields[field].clone());
             counted.extend(parts);
         }
@@ -81,8 +89,28 @@ fn sift(fields: &BTreeMap<String, String>, own_host: &str, now: i64) -> Result<(
 }
 
 impl RedisTotals {
-    pub(super) fn new(client: Client, clock: Clock, host: String, process: String) -> RedisTotals {
-        RedisTotals { client, connection: None, clock, host, process, known: HashMap::new() }
+    pub(super) fn new(client: Client, host: String, local: SqliteStore) -> RedisTotals {
+        RedisTotals { client, connection: None, clock: local.clock(), host, local, known: HashMap::new() }
+    }
+
+    /// Starts from the state directory's copy. Redis holds the truth, so a copy that cannot be read stops nothing.
+    fn load_copy(&mut self, key: &str) {
+        if !self.known.contains_key(key)
+            && let Ok(copy) = local_copy(&mut self.local, key, None, false)
+        {
+            let current = copy.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+            self.known.insert(key.to_owned(), Known { current, ..Known::default() });
+        }
+    }
+
+    fn remember(&mut self, key: String, mut known: Known) {
+        known.copied = self.known.get(&key).map(|earlier| earlier.copied).unwrap_or_default();
+        if !known.current.is_empty() && self.clock.now() >= known.copied + COPY_EVERY {
+            known.copied = self.clock.now();
+            let text = serde_json::to_string(&known.current).unwrap_or_default();
+            let _ = local_copy(&mut self.local, &key, Some(&text), false);
+        }
+        self.known.insert(key, known);
     }
 
     /// Publishes `usage`, and returns the whole hash with how far Redis's clock is ahead.
@@ -101,7 +129,7 @@ impl RedisTotals {
             until: until.0.saturating_add(ahead),
         });
         let body = serde_json::to_string(&Vec::from_iter(parts)).unwrap_or_default();
-        let field = format!("{}:{}:{}", self.host, usage.read_at.0, self.process);
+        let field = format!("{}:{}:{}", self.host, usage.read_at.0, self.local.dir.process);
         let known = self.known.entry(key.to_owned()).or_default();
 
         let mut commands = redis::pipe();
@@ -120,6 +148,7 @@ impl RedisTotals {
 impl SharedTotals for RedisTotals {
     fn exchange(&mut self, account: &str, usage: &Usage) -> Result<Vec<Charged>, StoreError> {
         let key = format!("moorline:2:totals:{account}");
+        self.load_copy(&key);
         let was_connected = self.connection.is_some();
         let swapped = match self.swap(&key, usage) {
             // Redis may have closed the connection, and be well.
@@ -129,7 +158,7 @@ impl SharedTotals for RedisTotals {
         let (fields, ahead) = swapped.map_err(|error| failed(&self.client, error))?;
         let (known, parts) = sift(&fields, &self.host, self.clock.now().0.saturating_add(ahead))
             .map_err(|problem| failed(&self.client, format_args!("{key}: {problem}")))?;
-        self.known.insert(key, known);
+        self.remember(key, known);
         let on_our_clock = |Part { currency, value, until }| Charged {
             currency,
             value,
@@ -158,5 +187,13 @@ mod tests {
         let total = |now| sift(&fields, "own", now).unwrap().1.iter().map(|part| part.value).sum::<Decimal>();
         assert_eq!([0, 50, 100].map(total), [6, 2, 0].map(Decimal::from));
         assert_eq!(sift(&fields, "own", 0).unwrap().0.stale, ["a:9:p", "a:10:r"]);
+    }
+
+    #[test]
+    fn a_host_that_is_long_gone_is_dropped() {
+        let fields = BTreeMap::from([("gone:0:p".to_owned(), "[]".to_owned())]);
+        let stale = |age| sift(&fields, "own", (Time(0) + age).0).unwrap().0.stale;
+        assert!(stale(KEY_LIFETIME / 2).is_empty());
+        assert_eq!(stale(2 * KEY_LIFETIME), ["gone:0:p"]);
     }
 }

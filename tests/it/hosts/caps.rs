@@ -73,3 +73,16 @@ fn a_period_cap_refuses_while_redis_is_down_and_is_whole_after_redis_loses_its_d
     eventually("Redis is used again", || is_spent(second.refusal(patient(&market))));
     assert!(is_spent(host(&market, "d", &_redis, &cap).refusal(patient(&market))));
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_stopped_hosts_total_outlasts_a_redis_that_is_emptied_while_nothing_runs() {
+    let market = Market::new(Venue::Binance);
+    let mut redis = Redis::start(&market, free_port(), "");
+    let cap = market.value_cap("max_period_value", 1);
+    host(&market, "a", &redis, &cap).outcome(market.crossing().deadline(secs(50)), Filled);
+    let refusal = |redis: &Redis| host(&market, "b", redis, &cap).refusal(patient(&market)).to_string();
+    assert!(refusal(&redis).contains("has traded"));
+    redis.server.kill();
+    assert!(refusal(&Redis::start(&market, redis.port, "")).contains("has traded"));
+}
