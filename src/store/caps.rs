@@ -210,9 +210,18 @@ impl<'a> Counts<'a> {
 
     /// Makes an order's charge this process's, as it takes the order over.
     pub fn adopt(&self, account: &str, id: &str) -> rusqlite::Result<()> {
-        let mut update =
-            self.database.prepare_cached("UPDATE charges SET process = ? WHERE account = ? AND id = ?")?;
-        update.execute((&self.dir.process, account, id)).map(drop)
+        let mut update = self.database.prepare_cached(
+            "UPDATE charges SET process = ?, until = max(until, ? + period) WHERE account = ? AND id = ?",
+        )?;
+        update.execute((&self.dir.process, self.now.0, account, id)).map(drop)
+    }
+
+    /// Has this process's charges count for a period from now, should it end.
+    pub fn renew(&self, account: &str) -> rusqlite::Result<()> {
+        let mut update = self.database.prepare_cached(
+            "UPDATE charges SET until = ?1 + period WHERE account = ?2 AND process = ?3 AND until < ?1 + period",
+        )?;
+        update.execute((self.now.0, account, &self.dir.process)).map(drop)
     }
 
     /// Replaces an order's charge with what has `traded`, which counts for one period. With `None`, all of it does.

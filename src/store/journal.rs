@@ -189,6 +189,7 @@ impl Journal for SqliteJournal {
                     JournalWrite::EndCharge { account, id, traded } => {
                         counts.end_charge(account, id, *traded)?
                     }
+                    JournalWrite::RenewCharges(account) => counts.renew(account)?,
                     JournalWrite::Note { account, order } => counts.note(account, order)?,
                 }
                 Ok(Ok(Decimal::ZERO))

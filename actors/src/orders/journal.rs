@@ -57,6 +57,8 @@ pub enum JournalWrite {
         /// As in [`Entry`].
         traded: Option<Decimal>,
     },
+    /// Has this process's charges on an account, as in [`Owner`], count for a period from now, should it end.
+    RenewCharges(String),
     /// Records how an order without an entry stands, for the cap on open orders.
     Note {
         /// As in [`Owner`].

@@ -14,6 +14,7 @@ on_both_venues!(
     a_period_cap_gives_back_what_was_refused_or_never_left,
     a_period_cap_keeps_what_is_in_doubt_or_not_followed,
     an_open_order_counts_past_the_period,
+    an_open_order_counts_for_a_period_after_its_process_has_ended,
     a_charge_is_given_back_by_the_process_that_takes_the_order_over,
     an_order_waits_for_the_cancel_that_makes_room_for_it,
     raw_orders_count_as_open_however_long_they_wait,
@@ -134,6 +135,17 @@ fn an_open_order_counts_past_the_period(venue: Venue) {
     trader.outcome(market.resting(), Open);
     std::thread::sleep(ms(1200));
     assert_over("max_period_value", trader.refusal(market.resting()));
+}
+
+fn an_open_order_counts_for_a_period_after_its_process_has_ended(venue: Venue) {
+    let market = Market::new(venue);
+    let cap = market.value_cap("max_period_value", 1) + "credentials.main.period = '6s'";
+    let mut other = Trader::new(&Arc::new(market.start(&market.settings(&cap))), venue, "other");
+    let mut trader = market.trader(&cap);
+    trader.outcome(market.resting(), Open);
+    std::thread::sleep(ms(6200));
+    drop(trader);
+    assert_over("max_period_value", other.refusal(market.resting()));
 }
 
 fn a_charge_is_given_back_by_the_process_that_takes_the_order_over(venue: Venue) {

@@ -14,12 +14,15 @@ use tokio::sync::{Notify, watch};
 use super::{Charge, Charged, PERIOD_VALUE, Usage};
 use crate::error::NotSent;
 use crate::orders::desk::Desk;
+use crate::orders::journal::JournalWrite;
 use crate::store::{StoreError, Worker};
 
 /// This often the figures are read, and this host's total is published again.
 const READ_EVERY: Duration = Duration::from_secs(1);
 /// How long a stop waits for the last total to be published.
 const LAST_READING_PATIENCE: Duration = Duration::from_secs(2);
+/// The charges of open orders are renewed this often, since nobody can do it for a process that is killed.
+const RENEWALS_A_PERIOD: u32 = 100;
 
 /// Where hosts publish their totals for each other.
 pub trait SharedTotals: Send {
@@ -91,7 +94,13 @@ impl Desk {
         if self.key.caps.period_value.is_empty() && self.key.caps.open_orders.is_none() {
             return;
         }
+        let mut renewed_at = self.rest.now();
         loop {
+            let is_charged = !totals.last.borrow().own.charged.is_empty();
+            if is_charged && self.rest.now() >= renewed_at + self.key.caps.period / RENEWALS_A_PERIOD {
+                renewed_at = self.rest.now();
+                self.scribe.queue(JournalWrite::RenewCharges(self.account()));
+            }
             totals.begun.update(|begun| begun + 1);
             let failure = self.read_totals().await.err();
             totals.last.send_modify(|last| {
