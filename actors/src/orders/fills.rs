@@ -85,6 +85,10 @@ impl Fills {
             self.sum = self.list[known..].iter().fold(self.sum, |sum, fill| sum.saturating_add(fill.size));
         }
         self.reported = self.reported.max(filled);
+        // A fill has come after the end.
+        if self.total.is_some_and(|total| falls_short(total, self.sum)) {
+            self.total = Some(self.sum);
+        }
     }
 
     /// Whether a report has counted a fill that we have not been given.

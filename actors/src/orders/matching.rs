@@ -127,7 +127,11 @@ impl Desk {
             return;
         }
         self.spawn(async move |desk| {
-            let is_it = |own: &&Tracked| own.symbol == symbol && own.saved.venue_id.as_ref() == Some(&id);
+            let is_it = |own: &&Tracked| {
+                own.symbol == symbol
+                    && own.saved.venue_id.as_ref() == Some(&id)
+                    && own.saved.unproven.is_none()
+            };
             for wait in [Duration::ZERO, SECOND_LOOK] {
                 tokio::time::sleep(wait).await;
                 // One of ours is judged by the size that we sent.

@@ -20,6 +20,7 @@ use super::saved::Saved;
 use super::tracker::Finding;
 use super::{OrderId, Orders, Report};
 use crate::error::{CallError, NotSent};
+use crate::pipeline::Rest;
 use crate::setup::KeyName;
 use crate::site::Run;
 use crate::store::StoreError;
@@ -161,28 +162,21 @@ impl Desk {
         id: &OrderId,
         search: &Search,
     ) -> Result<Finding, CallError> {
-        let finding = self.find(id, search).await;
-        let saved = self
-            .tracker
-            .borrow()
-            .orders
-            .get(id)
-            .filter(|own| own.saved.unproven.is_some())
-            .map(|own| own.saved.clone());
-        let Some((saved, unproven)) =
-            saved.and_then(|mut saved| saved.unproven.take().map(|unproven| (saved, unproven)))
-        else {
-            return finding;
+        let unproven = || self.tracker.borrow().orders.get(id).and_then(|own| own.saved.unproven.clone());
+        let is_unwanted = self.tracker.borrow().orders.get(id).is_some_and(|own| own.unwanted);
+        let finding = match search.id.is_some() && unproven().is_some() {
+            true => self.look_up_unproven(search, is_unwanted).await.map(Finding::from),
+            false => self.find(id, search).await,
         };
+        let Some(unproven) = unproven() else { return finding };
         let mut answer = match finding {
-            Ok(Finding::Found(report)) if report.client_id.is_none() && !report.fits(&saved.order) => Ok(()),
             Ok(Finding::Absent) => Ok(()),
             Ok(finding) => return Ok(finding),
             Err(error) => Err(error),
         };
         for other in &unproven.others {
             let search = search.clone();
-            match self.ask(other, async move |desk| desk.has_order(&search).await).await {
+            match self.ask(other, async move |desk| desk.has_order(&search, is_unwanted).await).await {
                 Ok(true) => return self.hand_over(other, id).await.map(|()| Finding::Absent),
                 Ok(false) => {}
                 Err(error) => answer = Err(error),
@@ -206,16 +200,40 @@ impl Desk {
         answer.await.unwrap_or(Err(NotSent::Stopped.into()))
     }
 
-    /// Whether this key's account has the order or, without any id to go by, one just like it.
-    async fn has_order(&self, search: &Search) -> Result<bool, CallError> {
-        let Some((order, placed)) = &search.intent else { return Ok(false) };
-        if search.id.is_none() && self.matches_orders() {
-            let alike = self.market.orders_of_day(&self.rest, order, *placed).await?;
-            return Ok(search.conclusive && !alike.is_empty());
+    /// A cancel waits for the proof of whose its order is, so the reads for that go in the cancels' lane.
+    fn rest_for_proof(&self, is_unwanted: bool) -> Rest {
+        if is_unwanted { self.rest_for_cancels() } else { self.rest.clone() }
+    }
+
+    /// Looks up an order whose id may be another order's in this key's account.
+    async fn look_up_unproven(
+        &self,
+        search: &Search,
+        is_unwanted: bool,
+    ) -> Result<Option<Report>, CallError> {
+        let Some((order, placed)) = &search.intent else { return Ok(None) };
+        let rest = self.rest_for_proof(is_unwanted);
+        // A broker's look-up reports the terms that we sent, so only a search by terms can tell.
+        if self.matches_orders() {
+            let alike = self.market.orders_of_day(&rest, order, *placed).await?;
+            if alike.iter().all(|(_, report)| Some(&report.id) != search.id.as_ref()) {
+                return Ok(None);
+            }
         }
-        let found = self.market.look_up(&self.rest, search).await?;
-        Ok(found
-            .is_some_and(|report| report.client_id.as_ref() == Some(&search.client_id) || report.fits(order)))
+        let found = self.market.look_up(&rest, search).await?;
+        Ok(found.filter(|report| report.client_id.is_some() || report.fits(order)))
+    }
+
+    /// Whether this key's account has the order or, without any id to go by, one just like it.
+    async fn has_order(&self, search: &Search, is_unwanted: bool) -> Result<bool, CallError> {
+        match &search.intent {
+            Some((order, placed)) if search.id.is_none() && self.matches_orders() => {
+                let alike =
+                    self.market.orders_of_day(&self.rest_for_proof(is_unwanted), order, *placed).await?;
+                Ok(search.conclusive && !alike.is_empty())
+            }
+            _ => Ok(self.look_up_unproven(search, is_unwanted).await?.is_some()),
+        }
     }
 
     async fn hand_over(&self, key: &KeyName, id: &OrderId) -> Result<(), CallError> {

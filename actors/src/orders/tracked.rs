@@ -282,8 +282,8 @@ impl Tracked {
     /// A query has not found it, with a key that may be another account's. That proves nothing, however often.
     pub fn not_found_with_this_key(&mut self, now: Time) {
         if !self.is_final() {
-            let cause = "the key that placed it has been replaced, and the new one does not find it; if the old key was \
-                         another account's, check the order there and run `moorline order forget`";
+            let cause = "the key that placed it has been replaced, and the new one does not find it. It never arrived, or \
+                         the old key was another account's; check there, then stop and run `moorline order forget`";
             self.state = Some(OrderState::Unknown);
             self.error = Some(CallError::Unknown(cause.into()));
             self.confirmed = true;

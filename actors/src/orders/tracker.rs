@@ -2,7 +2,9 @@
 //!
 //! After any input, the driver calls [`Tracker::poll`] and carries out the steps.
 
+mod cancels;
 mod recovery;
+mod sweeps;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -15,26 +17,13 @@ use super::journal::Entry;
 use super::saved::Saved;
 use super::tracked::{Retry, Tracked};
 use super::{Order, OrderId, OrderState, Report};
-use crate::backoff::doubling;
 use crate::error::CallError;
 use crate::event::Event;
 use crate::time::Time;
 use crate::venue::Search;
 
-/// Open orders are compared with the venue's list this often, while the stream is up and while it is not.
-const SWEEP_WHEN_LIVE: Duration = Duration::from_secs(30);
-const SWEEP_WHEN_DOWN: Duration = Duration::from_secs(1);
-/// While the list cannot be had, the wait doubles up to this.
-const SWEEP_WHEN_FAILING: Duration = Duration::from_secs(10);
-/// Queries can trail the engine, so a catch-up is repeated after this long.
-const SECOND_LOOK: Duration = Duration::from_secs(3);
 /// How long an order that cannot rest, or that was cancelled, may take to end before we ask.
 const PROMPTLY: Duration = Duration::from_secs(1);
-/// A cancel gives an order in flight this long to be withdrawn or answered, before it follows by client id.
-const REPLY_AWAITED: Duration = Duration::from_millis(100);
-/// The longest waits before a cancel is sent again: after no answer from the venue, and after one.
-const UNANSWERED_CANCEL_RETRY: Duration = Duration::from_secs(2);
-const ANSWERED_CANCEL_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) enum Step {
@@ -210,13 +199,6 @@ impl Tracker {
         })
     }
 
-    /// Whether an order is being cancelled that is likely to end soon.
-    pub fn is_cancelling(&self) -> bool {
-        self.any_waits(|tracked| {
-            tracked.unwanted && !tracked.is_final() && (tracked.sending || tracked.saved.venue_id.is_some())
-        })
-    }
-
     /// Changes an order, and then does what follows from the change.
     pub(super) fn with(&mut self, id: &OrderId, change: impl FnOnce(&mut Tracked)) {
         let Some(tracked) = self.orders.get_mut(id) else { return };
@@ -382,92 +364,6 @@ impl Tracker {
         });
     }
 
-    pub fn handle_cancel(&mut self, id: &OrderId, now: Time) {
-        if self.orders.get(id).is_some_and(|tracked| tracked.sending) {
-            self.steps.push(Step::Withdraw(id.clone()));
-        }
-        self.with(id, |tracked| {
-            tracked.unwanted = true;
-            if !tracked.is_final() && !tracked.cancel.is_pending() {
-                let is_in_flight = tracked.sending && tracked.saved.venue_id.is_none();
-                tracked.cancel.by(if is_in_flight { now + REPLY_AWAITED } else { now });
-            }
-        });
-    }
-
-    pub fn handle_cancelled(&mut self, id: &OrderId, result: Result<Option<Report>, CallError>, now: Time) {
-        self.with(id, |tracked| {
-            tracked.cancel.returned();
-            let (longest_wait, from) = match &result {
-                Ok(_) => (ANSWERED_CANCEL_RETRY, now + PROMPTLY),
-                Err(CallError::Rejected(_) | CallError::BadCredential(_)) => (ANSWERED_CANCEL_RETRY, now),
-                Err(_) => (UNANSWERED_CANCEL_RETRY, now),
-            };
-            if let Ok(Some(report)) = result {
-                tracked.apply(report, Source::Reply, now);
-                tracked.cancel.call_off();
-            }
-            if tracked.is_final() {
-                return;
-            }
-            tracked.cancel.again(longest_wait, from);
-            // An answer only says that it was accepted, or that the order was not open. While the order is still
-            // in flight, a query that did not find it would prove nothing.
-            if !tracked.sending || tracked.saved.venue_id.is_some() {
-                tracked.query.by(now + PROMPTLY / 5);
-            }
-        });
-    }
-
-    /// `listed` is `None` if the sweep failed.
-    pub fn handle_swept(&mut self, expected: Vec<OrderId>, listed: Option<Vec<Report>>, now: Time) {
-        let settled = self.live_since.is_some_and(|since| now >= since + SECOND_LOOK) && listed.is_some();
-        self.failed_sweeps = if listed.is_some() { 0 } else { self.failed_sweeps.saturating_add(1) };
-        let wait = if settled {
-            SWEEP_WHEN_LIVE
-        } else {
-            doubling(SWEEP_WHEN_DOWN, SWEEP_WHEN_FAILING, self.failed_sweeps)
-        };
-        self.sweep_at = Some(self.sweep_at.map_or(now + wait, |asked| asked.min(now + wait)));
-        let Some(listed) = listed else { return };
-        let mut missing: BTreeSet<_> = expected.into_iter().collect();
-        for report in listed {
-            let Some(id) = self.identify(&report) else { continue };
-            missing.remove(&id);
-            self.with(&id, |tracked| {
-                tracked.apply(report, Source::Reply, now);
-                tracked.listed(true, now);
-            });
-        }
-        for id in missing {
-            self.with(&id, |tracked| {
-                tracked.listed(false, now);
-                if !tracked.is_final() && !tracked.query.is_pending() {
-                    tracked.query.by(now);
-                }
-            });
-        }
-    }
-
-    /// The private stream has been confirmed, or has broken. Either way something may have been missed.
-    pub fn handle_stream(&mut self, live: bool, now: Time) {
-        self.catch_up(live, now);
-        // A sweep covers only what the venue has named, so the others are looked at again once it has.
-        for id in &self.current {
-            if let Some(tracked) = self.orders.get_mut(id) {
-                tracked.unswept =
-                    tracked.sending || (tracked.saved.venue_id.is_none() && !tracked.is_final());
-                tracked.unheard |= tracked.unswept;
-            }
-        }
-    }
-
-    fn catch_up(&mut self, live: bool, now: Time) {
-        self.live_since = live.then_some(now);
-        self.sweep_at =
-            Some(self.sweep_at.filter(|_| !live).map_or(now, |due| due.min(now + SWEEP_WHEN_DOWN)));
-    }
-
     pub fn handle_saved(&mut self, id: &OrderId, totals: usize) {
         self.with(id, |tracked| tracked.totals_journaled = tracked.totals_journaled.max(totals));
     }
@@ -516,15 +412,7 @@ impl Tracker {
                 self.steps.push(Step::Query { id, search: tracked.search(now), asked: now });
             }
         }
-        if self.sweep_at.is_some_and(|due| now >= due) {
-            let open = self.current().filter(|tracked| {
-                tracked.saved.venue_id.is_some() && !tracked.is_final() && !tracked.sending
-            });
-            let (symbols, expected): (BTreeSet<_>, Vec<_>) =
-                open.map(|tracked| (tracked.symbol, tracked.id.clone())).unzip();
-            self.sweep_at = expected.is_empty().then_some(now + SWEEP_WHEN_DOWN);
-            self.steps.extend((!expected.is_empty()).then_some(Step::Sweep { symbols, expected }));
-        }
+        self.sweep_if_due(now);
         std::mem::take(&mut self.steps)
     }
 }

@@ -33,6 +33,7 @@ mod charts;
 mod conformance;
 mod custom;
 mod halts;
+mod keys;
 mod odd_rows;
 mod order_types;
 mod orders;

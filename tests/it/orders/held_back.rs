@@ -1,6 +1,7 @@
 //! Only the venue holds back a cancel, and a pause reaches no further than what drew it.
 
 use moorline::Response;
+use moorline::status::Trouble;
 
 use super::trader::*;
 use crate::support::Network;
@@ -9,6 +10,7 @@ on_both_venues!(
     cancels_probe_a_ban_of_no_stated_length_one_at_a_time,
     an_order_whose_reply_is_missing_is_cancelled_without_a_query,
     a_cancel_takes_one_dead_connection_and_not_the_whole_pool,
+    a_cancel_that_fails_is_a_problem_until_it_goes,
 );
 
 fn firewall() -> RestFault {
@@ -171,4 +173,18 @@ fn resume_lifts_a_stored_ban_only_when_asked_to() {
     trader.until(&id, Cancelled);
     trader.outcome(market.resting(), Open);
     assert_eq!(market.run("balances VENUE").0, 0, "a new process is free too");
+}
+
+fn a_cancel_that_fails_is_a_problem_until_it_goes(venue: Venue) {
+    let market = Market::new(venue);
+    let mut trader = market.listening("");
+    let running = trader.running.clone();
+    let is_shown = || running.status().problems.iter().any(|problem| problem.kind == Trouble::CancelDelayed);
+    let id = trader.outcome(market.resting(), Open).id;
+    market.sim.script(venue, "DELETE", "*", 1000, RestFault::reply(503, &[], ""));
+    trader.cancel(&id);
+    eventually("it is a problem", is_shown);
+    market.sim.clear_scripts(venue);
+    trader.until(&id, Cancelled);
+    eventually("the problem is over", || !is_shown());
 }

@@ -97,7 +97,7 @@ fn a_replaced_key_finds_its_accounts_orders_and_ends_no_other_accounts(venue: Ve
     let id = market.trader("").outcome(market.resting(), Open).id;
     let with_key = |account: &str, key: &str| {
         market.sim.add_key(venue, account, key, sim::SECRET);
-        let settings = market.settings("settle_after = '100ms'");
+        let settings = market.settings("settle_after = '100ms'\ncredentials.main.max_open_orders = 1");
         let settings = settings.replace(&format!("key = \"{}\"", sim::KEY), &format!("key = \"{key}\""));
         Trader::new(&Arc::new(market.start(&settings)), venue, "trader")
     };
@@ -106,6 +106,8 @@ fn a_replaced_key_finds_its_accounts_orders_and_ends_no_other_accounts(venue: Ve
     assert_eq!(stranger.states(&id), [Unknown]);
     // That order is not this account's to close.
     stranger.cancel_all(market.name(), None).wait().unwrap();
+    // Nor does an order at the cap wait for that cancel.
+    assert!(matches!(stranger.refusal(market.resting().deadline(secs(3000))), NotSent::OverCap(_)));
     drop(stranger);
     with_key(sim::ACCOUNT, "renewed-key").until(&id, Open);
 }

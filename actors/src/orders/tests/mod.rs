@@ -209,6 +209,22 @@ fn placed() -> (Tracker, OrderId, Report, Time) {
 }
 
 #[test]
+fn a_fill_that_comes_after_the_end_counts_in_the_filled_size() {
+    let (mut tracker, id, open, now) = placed();
+    tracker.handle_report(Report { state: OrderState::Cancelled, ..open.clone() }, now);
+    let fill = Execution {
+        id: "late".into(),
+        price: Decimal::ONE,
+        size: Decimal::ONE,
+        fee: None,
+        time: Timestamp::UNIX_EPOCH,
+    };
+    tracker.handle_report(Report { filled: Decimal::ONE, fills: vec![fill], ..open }, now);
+    let order = tracker.order(&id).unwrap();
+    assert_eq!((order.state, order.filled_size), (OrderState::Cancelled, Decimal::ONE));
+}
+
+#[test]
 fn an_end_whose_fills_never_come_is_told_at_length_and_stays_charged() {
     let (mut tracker, id, open, start) = placed();
     let ended = Report { state: OrderState::Cancelled, filled: Decimal::TWO, ..open };
