@@ -13,6 +13,8 @@ use crate::time::Time;
 const MOST_OPEN_READS: usize = 64;
 /// How long a cancel waits for the store before it goes on the standing share.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(10);
+/// How long a read or a token call that a cancel needs waits for the store before it goes beyond that share.
+const LIST_PATIENCE: Duration = Duration::from_secs(1);
 /// How soon to ask again after the store gave our turn to another process, and how often to keep our place.
 const ASK_AGAIN: Duration = Duration::from_millis(10);
 const KEEP_PLACE: Duration = Duration::from_millis(50);
@@ -213,7 +215,9 @@ impl Limiter {
             let (meter, cost) = (&self.meters[charge.meter], self.cost(call, charge));
             meter.counters.iter().all(|counter| counter.fits_own_part(cost, meter.open, stuck, now))
         };
-        call.lane == Lane::Cancel && self.unrecorded_cancels_from(now) <= now && call.charges.iter().all(fits)
+        // Lists run their limits full far more often than cancels do, so they wait out a store that is merely slow.
+let has_waited = match call.cancels { true => self.unrecorded_cancels_from(now) <= now, false => self.is_cut_off(LIST_PATIENCE, now) };
+call.lane == Lane::Cancel && has_waited && call.charges.iter().all(fits)
     }
 
     /// Whether every meter has room, as far as this process knows. Reserves those that have none.

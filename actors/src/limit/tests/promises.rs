@@ -211,9 +211,7 @@ fn a_full_queue_never_refuses_a_cancel() {
     let mut ask = |ticket, lane| {
         let (caller, deadline) = (Caller::equal("a"), START + secs(60));
         let call = Call {
-            caller,
-            lane,
-            account: None,
+            caller, lane, cancels: lane == Lane::Cancel, account: None,
             unlisted: None,
             other_host: None,
             charges: vec![],

@@ -458,9 +458,7 @@ impl World {
         let cost = costs.iter().map(|(unit, cost)| (unit.to_string(), *cost)).collect();
         let (now, process) = (self.now, &mut self.processes[index]);
         let call = Call {
-            caller,
-            lane,
-            account: unlisted.map(|_| "account"),
+            caller, lane, cancels: lane == Lane::Cancel, account: unlisted.map(|_| "account"),
             unlisted: unlisted.map(Into::into),
             other_host,
             charges: process.limiter.charges(&Price { cost, ..Price::default() }, None),
