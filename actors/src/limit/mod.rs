@@ -70,9 +70,9 @@ pub(crate) struct Charge {
 pub(crate) struct Call {
     pub caller: Caller,
     pub lane: Lane,
-/// Whether it is a cancel itself, and not a read or a token call that goes in their lane.
-pub cancels: bool,
-/// The scope of the account that signs it.
+    /// Whether it is a cancel itself, and not a read or a token call that goes in their lane.
+    pub cancels: bool,
+    /// The scope of the account that signs it.
     pub account: Option<&'static str>,
     /// For a key that is not in the settings, the hash that its own pauses go by.
     pub unlisted: Option<Arc<str>>,

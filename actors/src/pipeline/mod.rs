@@ -235,7 +235,10 @@ impl Rest {
     pub(crate) fn call(&self, price: &Price, lane: Lane, wait: Duration) -> Call {
         let account = self.key.as_ref().filter(|_| price.signed).map(|key| key.scope());
         Call {
-            caller: self.caller, lane, cancels: price.action == Action::Cancel, account,
+            caller: self.caller,
+            lane,
+            cancels: price.action == Action::Cancel,
+            account,
             unlisted: self.key.as_ref().and_then(|key| key.unlisted.clone()),
             other_host: None,
             charges: self.pipeline.ledger.limiter.borrow().charges(price, account),

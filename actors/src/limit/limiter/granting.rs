@@ -216,8 +216,11 @@ impl Limiter {
             meter.counters.iter().all(|counter| counter.fits_own_part(cost, meter.open, stuck, now))
         };
         // Lists run their limits full far more often than cancels do, so they wait out a store that is merely slow.
-let has_waited = match call.cancels { true => self.unrecorded_cancels_from(now) <= now, false => self.is_cut_off(LIST_PATIENCE, now) };
-call.lane == Lane::Cancel && has_waited && call.charges.iter().all(fits)
+        let has_waited = match call.cancels {
+            true => self.unrecorded_cancels_from(now) <= now,
+            false => self.is_cut_off(LIST_PATIENCE, now),
+        };
+        call.lane == Lane::Cancel && has_waited && call.charges.iter().all(fits)
     }
 
     /// Whether every meter has room, as far as this process knows. Reserves those that have none.

@@ -4,8 +4,9 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::properties::seeds;
+use super::script::{Answer, Fault, Load};
 use super::venue::{MODELS, Model, Window};
-use super::world::{Answer, Fault, Load, START, World};
+use super::world::{START, World};
 use super::{ms, secs};
 use crate::limit::Lane;
 use crate::time::Time;

@@ -3,6 +3,7 @@
 mod cancels;
 mod promises;
 mod properties;
+mod script;
 mod venue;
 mod world;
 

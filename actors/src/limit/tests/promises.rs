@@ -1,7 +1,8 @@
 //! The figures and the order of service that are promised, with 3 to 20 ms of delay each way.
 
+use super::script::{Fault, Load};
 use super::venue::{MODELS, Model, Window};
-use super::world::{Fault, Load, START, World, profile};
+use super::world::{START, World, profile};
 use super::{ms, secs};
 use crate::error::NotSent;
 use crate::limit::{Call, Caller, Lane, Limiter};
@@ -211,7 +212,10 @@ fn a_full_queue_never_refuses_a_cancel() {
     let mut ask = |ticket, lane| {
         let (caller, deadline) = (Caller::equal("a"), START + secs(60));
         let call = Call {
-            caller, lane, cancels: lane == Lane::Cancel, account: None,
+            caller,
+            lane,
+            cancels: lane == Lane::Cancel,
+            account: None,
             unlisted: None,
             other_host: None,
             charges: vec![],

@@ -4,8 +4,9 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
+use super::script::{Fault, Load};
 use super::venue::{MODELS, Window};
-use super::world::{Fault, Load, World};
+use super::world::World;
 use super::{ms, secs};
 use crate::limit::Lane;
 
