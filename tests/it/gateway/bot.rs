@@ -47,6 +47,7 @@ impl Sent {
     }
 
     /// Waits for the answer to begin, and reads none of it.
+    #[cfg(target_os = "linux")]
     pub fn await_answer(&self) {
         let _ = self.0.peek(&mut [0]);
     }

@@ -1,6 +1,6 @@
 //! Nothing of the gateway's own holds back a bot's cancel.
 
-use moorline::sim::Venue::{Binance, Kis, Kiwoom, Ls, Upbit};
+use moorline::sim::Venue::{Binance, Kis, Kiwoom, Ls};
 use moorline::sim::{OrderFault, RestFault, Venue};
 use serde_json::{Value, json};
 
@@ -204,13 +204,13 @@ fn a_cancel_with_a_token_of_its_own_waits_for_none_of_ours() {
 #[test]
 fn a_cancel_goes_when_every_connection_is_taken() {
     let rig = quiet();
-    rig.write(&rig.trading(Upbit, super::ANY_PORT));
+    rig.write(&rig.trading(moorline::sim::Venue::Upbit, super::ANY_PORT));
     let (_process, bot) = super::run_binary(&rig);
     rlimit::increase_nofile_limit(20_000).unwrap();
     let idle: Vec<_> = (0..10_000).map(|_| bot.send_head("POST", "/v1/orders", 1)).collect();
     let read = bot.get("/v1/ticker?markets=KRW-BTC");
     assert!(read.status == 429 && read.body.contains("connections"), "{read:?}");
-    assert!(was_sent(&signed(&bot, Upbit, "DELETE", "/v1/order", "uuid=1")));
+    assert!(was_sent(&signed(&bot, moorline::sim::Venue::Upbit, "DELETE", "/v1/order", "uuid=1")));
     drop(idle);
     eventually("reads go again", || bot.get("/v1/ticker?markets=KRW-BTC").status == 200);
 }

@@ -23,7 +23,7 @@ use moorline::Running;
 use moorline::sim::{RequestRecord, RestFault, Sim, Venue};
 
 use self::bot::Bot;
-use crate::support::{Process, Rig, eventually};
+use crate::support::Rig;
 
 const ANY_PORT: &str = "gateway = \"127.0.0.1:0\"";
 
@@ -55,7 +55,8 @@ fn pause_binance(rig: &Rig, bot: &Bot, seconds: u64) {
 }
 
 /// Runs the real binary on the settings that have been written, which have one gateway.
-fn run_binary(rig: &Rig) -> (Process, Bot) {
+#[cfg(unix)]
+fn run_binary(rig: &Rig) -> (crate::support::Process, Bot) {
     let process = rig.command("run");
     let address = || {
         let log = process.stderr();
@@ -63,7 +64,7 @@ fn run_binary(rig: &Rig) -> (Process, Bot) {
         let port = line.split_once("127.0.0.1:")?.1.split(|c: char| !c.is_ascii_digit()).next()?;
         format!("127.0.0.1:{port}").parse().ok()
     };
-    eventually("it serves bots", || address().is_some());
+    crate::support::eventually("it serves bots", || address().is_some());
     let bot = Bot::at(address().unwrap());
     (process, bot)
 }
