@@ -225,7 +225,12 @@ impl Ledger {
             let ticket = self.tickets.replace(self.tickets.get() + 1);
             let (waiter, answer) = oneshot::channel();
             self.waiters.borrow_mut().insert(ticket, waiter);
-            let grant = Grant { ledger: self.clone(), ticket, if_dropped: Some(Outcome::NotSent) };
+            let grant = Grant {
+                ledger: self.clone(),
+                ticket,
+                is_for_cancel: call.cancels,
+                if_dropped: Some(Outcome::NotSent),
+            };
             if credential.send(Ask { ticket, call: call.clone() }).await.is_err() {
                 // The actor died with this message in hand.
                 tokio::time::sleep(USE_BY).await;
@@ -259,6 +264,7 @@ impl Ledger {
 pub(crate) struct Grant {
     ledger: Rc<Ledger>,
     ticket: u64,
+    pub is_for_cancel: bool,
     if_dropped: Option<Outcome>,
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::de::IgnoredAny;
 
 use super::{Pipeline, Setback};
 use crate::credential::Grant;
@@ -10,7 +11,7 @@ use crate::error::{CallError, NotSent, Refusal, readable};
 use crate::limit::Outcome;
 use crate::request::{Response, excerpt};
 use crate::transport::Failure;
-use crate::venue::{Reach, Verdict};
+use crate::venue::{Reach, Throttle, Verdict};
 
 /// Whose call a reply answers.
 #[derive(Clone, Copy)]
@@ -66,7 +67,15 @@ impl Pipeline {
         secrets: &[String],
     ) -> Result<Response, Setback> {
         let (venue, status) = (self.setup.name, response.status());
-        let verdict = self.setup.venue.classify(&response, self.ledger.venue_time());
+        let verdict = match self.setup.venue.classify(&response, self.ledger.venue_time()) {
+            // A 403 that is not in JSON comes from a firewall, and says nothing about the order.
+            Verdict::Rejected(_)
+                if grant.is_for_cancel && status == 403 && response.json::<IgnoredAny>().is_err() =>
+            {
+                Verdict::Throttled(Throttle { reach: Reach::Route, wait: None, ban: false })
+            }
+            verdict => verdict,
+        };
         if let Some(date) = self.setup.profile.orders_without_ids.then(|| response.date()).flatten() {
             self.clock_lead.set(date.duration_since(Timestamp::now()));
         }

@@ -7,6 +7,7 @@ use super::trader::*;
 use crate::support::Network;
 
 on_both_venues!(
+    cancels_that_draw_a_403_probe_one_at_a_time_and_then_all_go,
     cancels_probe_a_ban_of_no_stated_length_one_at_a_time,
     an_order_whose_reply_is_missing_is_cancelled_without_a_query,
     a_cancel_takes_one_dead_connection_and_not_the_whole_pool,
@@ -54,12 +55,11 @@ fn a_403_on_one_read_stops_no_other_call_and_is_not_kept_over_a_restart() {
     assert_eq!(market.open(), 0);
 }
 
-#[test]
-fn cancels_that_draw_a_403_probe_one_at_a_time_and_then_all_go() {
-    let market = Market::new(Venue::Binance);
+fn cancels_that_draw_a_403_probe_one_at_a_time_and_then_all_go(venue: Venue) {
+    let market = Market::new(venue);
     let mut trader = market.listening("");
     let ids: Vec<_> = (0..10).map(|_| trader.outcome(market.resting(), Open).id).collect();
-    market.sim.script(Venue::Binance, "DELETE", "*", 3, firewall());
+    market.sim.script(venue, "DELETE", "*", 3, firewall());
     trader.cancel(&ids[0]);
     eventually("the 403 is known", || !market.logs.lines("cancel_failed").is_empty());
     ids.iter().for_each(|id| trader.cancel(id));
