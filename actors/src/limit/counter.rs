@@ -212,14 +212,14 @@ impl Counter {
     /// Whether a cancel that cannot be put on record stays within this process's part of the limit.
     ///
     /// The processes divide equally what the record last showed as free, leaving out `stuck` of them.
-    pub fn fits_own_part(&self, cost: u64, open: u64, stuck: u64, now: Time) -> bool {
+    /// With `has_turn`, one call a window fits even a limit that is too small to divide.
+    pub fn fits_own_part(&self, cost: u64, open: u64, stuck: u64, has_turn: bool, now: Time) -> bool {
         let running = 1 + self.peers.iter().filter(|peer| !peer.ended).count() as u64;
         let peers: u64 = self.peers.iter().map(|peer| peer.footprint_for(Lane::Cancel, now)).sum();
         let recorded = self.on_record.footprint_for(Lane::Cancel, now);
         let part = self.rule.max.saturating_sub(peers + recorded) / running.saturating_sub(stuck).max(1);
         let unrecorded = (self.held_for(Lane::Cancel, now) + open).saturating_sub(recorded);
-        // A limit that is too small to divide still gives each process one call a window.
-        unrecorded == 0 || unrecorded + cost <= part
+        (has_turn && unrecorded == 0) || unrecorded + cost <= part
     }
 
     /// The earliest at which settled spend alone leaves room for `cost`.

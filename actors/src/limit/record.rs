@@ -13,7 +13,7 @@ use super::holds::{Guesses, Holds};
 use super::pauses::Pause;
 use super::{Lane, USE_BY};
 use crate::store::{Store, StoreError, Transaction};
-use crate::time::Time;
+use crate::time::{Time, micros};
 use crate::venue::Announced;
 
 /// A waiting process that has been silent this long loses its place.
@@ -261,6 +261,23 @@ pub(super) struct Award {
     pub recorded: Usage,
 }
 
+/// This process's place among those that run, by which they take turns while they cannot ask the store.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Rota {
+    place: i64,
+    places: i64,
+    /// How far the store's clock, which all hosts follow, is ahead of ours.
+    ahead: i64,
+}
+
+impl Rota {
+    /// Each turn lasts one window, and is followed by one in which its call stops counting.
+    pub fn is_own_turn(self, per: Duration, now: Time) -> bool {
+        let window = (now.0 + self.ahead).div_euclid(micros(per).max(1));
+        window.rem_euclid(2 * self.places.max(1)) == 2 * self.place
+    }
+}
+
 /// The store's answer to a claim.
 #[derive(Debug, Clone)]
 pub(crate) struct Settlement {
@@ -270,6 +287,7 @@ pub(crate) struct Settlement {
     pub(super) announced: Vec<Announced>,
     pub(super) lifted: Option<Time>,
     pub(super) processes: u64,
+    pub(super) rota: Rota,
     pub(super) remote: bool,
 }
 
@@ -314,11 +332,23 @@ pub(crate) fn exchange(claim: &Claim, store: &Transaction<'_>) -> Result<(String
     let pauses = record.pauses.clone();
     record.swap_addresses(store.viewpoint.ip);
     let text = store.text(&record)?;
-    let processes = record.processes.values().filter(|process| !process.gone).count() as u64;
+    let running = || record.processes.iter().filter(|(_, process)| !process.gone);
+    let processes = running().count() as u64;
+    let place = running().take_while(|(name, _)| *name != store.process).count() as i64;
+    let rota = Rota { place, places: processes as i64, ahead: store.viewpoint.ahead };
     let Record { announced, lifted, .. } = record;
     Ok((
         text,
-        Settlement { at: now, awards, pauses, announced, lifted, processes, remote: store.viewpoint.remote },
+        Settlement {
+            at: now,
+            awards,
+            pauses,
+            announced,
+            lifted,
+            processes,
+            rota,
+            remote: store.viewpoint.remote,
+        },
     ))
 }
 

@@ -210,10 +210,14 @@ impl Limiter {
     /// Whether it is a cancel that the store has kept waiting, and that fits this process's part of every limit.
     fn goes_unrecorded(&self, call: &Call, now: Time) -> bool {
         // The process that holds the store's lock is frozen, and needs no part.
-        let stuck = self.store.failure.as_ref().is_some_and(|failure| failure.is_locked).into();
+        let is_locked = self.store.failure.as_ref().is_some_and(|failure| failure.is_locked);
+        let stuck = (is_locked && call.cancels).into();
         let fits = |charge: &Charge| {
             let (meter, cost) = (&self.meters[charge.meter], self.cost(call, charge));
-            meter.counters.iter().all(|counter| counter.fits_own_part(cost, meter.open, stuck, now))
+            meter.counters.iter().all(|counter| {
+                let has_turn = call.cancels || self.store.rota.is_own_turn(counter.rule.per, now);
+                counter.fits_own_part(cost, meter.open, stuck, has_turn, now)
+            })
         };
         // Lists run their limits full far more often than cancels do, so they wait out a store that is merely slow.
         let has_waited = match call.cancels {

@@ -22,6 +22,7 @@ use super::meter::Meter;
 use super::pauses::Pauses;
 use super::probes::Blocks;
 use super::queue::Queue;
+use super::record::Rota;
 use super::{Call, Charge};
 use crate::error::NotSent;
 use crate::profile::{Limit, Price, Profile, Scope};
@@ -58,6 +59,7 @@ struct StoreLink {
     has_news: bool,
     reported_at: Time,
     failure: Option<StoreFailure>,
+    rota: Rota,
     polled_at: Time,
     /// When this process first came back from a sleep to find its claim unanswered.
     woke_at: Option<Time>,

@@ -85,6 +85,7 @@ impl Limiter {
             self.adopt(settlement.announced, now);
         }
         self.store.remote = settlement.remote;
+        self.store.rota = settlement.rota;
         self.store.round_trip = if settlement.remote { now - asked_at } else { Duration::ZERO };
         let is_costly = self.store.round_trip >= COSTLY_ROUND_TRIP && !self.queue.is_empty();
         self.store.costly_since = is_costly.then(|| self.store.costly_since.unwrap_or(now));

@@ -202,3 +202,19 @@ fn a_list_that_does_not_fit_holds_back_no_cancel_in_any_process() {
     world.run(secs(1));
     assert_eq!(loads.map(|load| world.admitted(load, START)), [40, 40]);
 }
+
+#[test]
+fn without_the_store_processes_take_turns_at_a_list_whose_limit_is_too_small_to_divide() {
+    let mut world = World::new(7, vec![Window::rolling("calls", 1, secs(1), Model::Sliding)], 0.9, 3);
+    for _ in 0..2 {
+        // Each learns of the others.
+        for process in 0..3 {
+            world.add(Load { once: true, ..cancels(process, 1) });
+            world.run(secs(2));
+        }
+    }
+    (0..3).for_each(|process| world.strike(process, Fault::StoreUnreachable(secs(60))));
+    let lists = [0, 1, 2].map(|process| world.add(Load { is_list: true, ..cancels(process, 2) }));
+    world.run(secs(14));
+    assert_eq!((lists.map(|load| world.admitted(load, START)), world.refusals()), ([2; 3], 0));
+}

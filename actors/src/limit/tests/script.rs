@@ -21,6 +21,8 @@ pub struct Load {
     pub calls: usize,
     /// Whether it asks only once, and not again in a process's next life.
     pub once: bool,
+    /// Whether, in the cancels' lane, it is a list that a cancel needs.
+    pub is_list: bool,
     pub unlisted: Option<&'static str>,
     pub other_host: Option<&'static str>,
     /// What the venue answers to each of its calls, whatever room there is.
@@ -39,6 +41,7 @@ impl Load {
             every: None,
             calls,
             once: false,
+            is_list: false,
             unlisted: None,
             other_host: None,
             refusal: None,

@@ -385,14 +385,24 @@ impl World {
 
     fn ask(&mut self, load: usize) {
         let Load {
-            process: index, caller, lane, ref costs, deadline, every, once, unlisted, other_host, ..
+            process: index,
+            caller,
+            lane,
+            ref costs,
+            deadline,
+            every,
+            once,
+            is_list,
+            unlisted,
+            other_host,
+            ..
         } = self.loads[load];
         let cost = costs.iter().map(|(unit, cost)| (unit.to_string(), *cost)).collect();
         let (now, process) = (self.now, &mut self.processes[index]);
         let call = Call {
             caller,
             lane,
-            cancels: lane == Lane::Cancel,
+            cancels: lane == Lane::Cancel && !is_list,
             account: unlisted.map(|_| "account"),
             unlisted: unlisted.map(Into::into),
             other_host,
