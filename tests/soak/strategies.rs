@@ -178,11 +178,17 @@ impl Strategy for Trader {
             "@order {venue} {symbol} {id} {size} {state} {filled_size} {:.3} {error:?}",
             Timestamp::now()
         );
-        // A broker's list may show that an order near the market has filled, and then no cancel is sent.
-        let is_near = order
-            .price
-            .is_some_and(|price| (price - Decimal::from(self.price)).abs() < Decimal::from(self.price / 20));
-        match order.venue_id.clone().filter(|_| *state == OrderState::Open && !(is_near && self.is_broker()))
+        // A broker's list may show that an order at or through the market has filled, and then no cancel is sent.
+        let above_market = order.price.unwrap() - Decimal::from(self.price);
+        let may_have_filled = if order.side == Side::Buy {
+            above_market >= Decimal::ZERO
+        } else {
+            above_market <= Decimal::ZERO
+        };
+        match order
+            .venue_id
+            .clone()
+            .filter(|_| *state == OrderState::Open && !(may_have_filled && self.is_broker()))
         {
             Some(venue_id) => self.open.insert(id.clone(), venue_id),
             None => self.open.remove(id),
